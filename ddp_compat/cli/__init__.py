@@ -1,0 +1,1 @@
+"""The command line: options, the runner, the launcher's front end, status and the doctor."""

@@ -1,0 +1,70 @@
+"""``python -m ddp_compat`` and ``ddp-compat``."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import sys
+from typing import List, Optional
+
+from ..core import engine, settings
+from . import runner
+from .options import UsageError, parse
+
+
+def main(arguments: Optional[List[str]] = None) -> int:
+    try:
+        options = parse(sys.argv[1:] if arguments is None else arguments)
+        _export(options)
+        if options.doctor:
+            from . import doctor
+
+            return doctor.run()
+        if options.status:
+            return _show_status()
+        _check_target(options.target)
+        if options.launch:
+            from . import launcher
+
+            return launcher.run(options.launch, options.target, options.arguments)
+    except UsageError as error:
+        print(f"ddp_compat: {error}", file=sys.stderr)
+        return 2
+    return runner.run(options.target + options.arguments)
+
+
+def _export(options: argparse.Namespace) -> None:
+    """Turn the flags into variables, which children inherit. A flag outranks a variable."""
+    try:
+        enable = engine.resolve(options.enable)
+        disable = engine.resolve(options.disable, allow_all=True)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if options.strict:
+        os.environ[settings.STRICT] = "1"
+    if not enable and not disable:
+        return
+    disabled = [
+        name for name in settings.names_in(settings.DISABLE) + disable if name not in enable
+    ]
+    os.environ[settings.DISABLE] = ",".join(disabled)
+    os.environ[settings.ENABLE] = ",".join(settings.names_in(settings.ENABLE) + enable)
+    engine.disable()
+    engine.enable_from_environment()
+
+
+def _check_target(target: List[str]) -> None:
+    if not target:
+        raise UsageError("no script to run (see --help)")
+    if len(target) == 1 and target != ["-"] and not os.path.exists(target[0]):
+        raise UsageError(f"can't open file {target[0]!r}: there is no such file")
+
+
+def _show_status() -> int:
+    for name in ("torch", "apex", "apex.amp"):
+        # What fails to import shows as still waiting; --doctor says why.
+        with contextlib.suppress(Exception), contextlib.redirect_stdout(sys.stderr):
+            importlib.import_module(name)
+    for line in engine.status().values():
+        print(f"{line.name:<14}{line.state:<23}{line.why}")
+    return 0

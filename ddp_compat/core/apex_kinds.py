@@ -1,0 +1,49 @@
+"""Which apex is installed. It has called itself 0.1 since 2019, so its files must tell."""
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Optional
+
+ABSENT = "no apex"
+UNRELATED = "an apex that is not NVIDIA's"
+WITH_AMP = "NVIDIA's apex with amp"
+WITHOUT_AMP = "NVIDIA's apex without amp"
+STANDIN = "the apex stand-in"
+
+STANDIN_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "standin")
+_NVIDIA_PARTS = ("optimizers", "normalization", "multi_tensor_apply", "parallel", "contrib")
+
+
+def folder() -> "Optional[str]":
+    """Where ``import apex`` leads, found without importing it."""
+    import importlib.util
+    import sys
+
+    module = sys.modules.get("apex")
+    if module is not None:
+        return next(iter(getattr(module, "__path__", ())), None)
+    spec = importlib.util.find_spec("apex")
+    if spec is None:
+        return None
+    return next(iter(spec.submodule_search_locations or ()), spec.origin)
+
+
+def has_part(root: str, part: str) -> bool:
+    """A bare folder does not count: git leaves one behind for its ``__pycache__``."""
+    path = os.path.join(root, part)
+    return os.path.isfile(os.path.join(path, "__init__.py")) or os.path.isfile(path + ".py")
+
+
+def installed() -> str:
+    root = folder()
+    if root is None:
+        return ABSENT
+    if root == STANDIN_FOLDER:
+        return STANDIN
+    if has_part(root, "amp"):
+        return WITH_AMP
+    if any(has_part(root, part) for part in _NVIDIA_PARTS):
+        return WITHOUT_AMP
+    return UNRELATED

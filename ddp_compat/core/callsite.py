@@ -1,0 +1,48 @@
+"""Where the user's own code is on a stack."""
+
+import functools
+import os
+import sys
+from types import FrameType
+from typing import Iterator, Optional
+
+_PLUMBING = ("ddp_compat", "torch", "apex", "wrapt", "importlib")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+def stack(frame: Optional[FrameType]) -> Iterator[FrameType]:
+    """From ``frame`` outwards."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _distance(module: str, path: str) -> int:
+    """0 for the user's code, 1 for an installed library, 2 for what is never the culprit."""
+    if module.partition(".")[0] in _PLUMBING or path.startswith("<frozen"):
+        return 2
+    if "site-packages" in path or "dist-packages" in path:
+        return 1
+    return 2 if path.startswith(_STANDARD_LIBRARY) else 0
+
+
+def user_frame(innermost: Optional[FrameType] = None) -> FrameType:
+    """The innermost frame of the user's code, or else of the library that called torch."""
+    nearest, least = innermost or sys._getframe(1), 2
+    for frame in stack(nearest):
+        distance = _distance(module_of(frame), frame.f_code.co_filename)
+        if distance == 0:
+            return frame
+        if distance < least:
+            nearest, least = frame, distance
+    return nearest
+
+
+def user_line(innermost: Optional[FrameType] = None) -> str:
+    frame = user_frame(innermost)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

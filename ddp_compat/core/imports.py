@@ -1,0 +1,89 @@
+"""Callbacks around the import of a module.
+
+wrapt's post-import hooks do the work. wrapt takes tens of milliseconds to load on its own, so a
+small finder stands in for it until a target's package is first asked for.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any, Callable, Dict, List, Optional
+
+    Callback = Callable[[Any], None]
+
+# Imported by processes that never load torch, and so should never load wrapt.
+_STANDARD_LIBRARY = ("argparse",)
+
+_before: "Dict[str, List[Callback]]" = {}
+_after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
+
+
+def before_import(package: str, callback: "Callback") -> None:
+    if package in sys.modules:
+        callback(None)
+    else:
+        _before.setdefault(package, []).append(callback)
+        _install_finder()
+
+
+def after_import(name: str, callback: "Callback") -> None:
+    package = name.partition(".")[0]
+    if sys.modules.get(name) is not None:
+        callback(sys.modules[name])
+    elif package in sys.modules:
+        _register_with_wrapt({name: [callback]})
+    else:
+        _after.setdefault(package, {}).setdefault(name, []).append(callback)
+        _install_finder()
+
+
+def _register_with_wrapt(callbacks: "Dict[str, List[Callback]]") -> None:
+    from wrapt import register_post_import_hook
+
+    for name in callbacks:
+        for callback in callbacks[name]:
+            register_post_import_hook(callback, name)
+
+
+def _call_back_from_loader(loader: "Any", name: str) -> None:
+    def exec_module(module: "Any") -> None:
+        del loader.exec_module
+        loader.exec_module(module)
+        for callback in _after.pop(name, {}).get(name, ()):
+            callback(module)
+
+    loader.exec_module = exec_module
+
+
+class _FirstImportFinder:
+    @staticmethod
+    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Optional[ModuleSpec]":
+        if name not in _before and name not in _after:
+            return None
+        if name in _STANDARD_LIBRARY:
+            from importlib.machinery import PathFinder
+
+            spec = PathFinder.find_spec(name)
+            if spec is not None and getattr(spec.loader, "name", None) == name:
+                _call_back_from_loader(spec.loader, name)
+                return spec
+        from importlib.util import find_spec
+
+        before, after = _before.pop(name, ()), _after.pop(name, {})
+        for callback in before:
+            callback(None)
+        try:
+            _register_with_wrapt(after)
+        except Exception as error:
+            from .messages import say
+
+            say("engine", f"{name} stays unpatched: wrapt cannot be used ({error!r}).")
+        return find_spec(name)  # afresh, so that the finders just added are asked
+
+
+def _install_finder() -> None:
+    finders: "List[Any]" = sys.meta_path
+    if _FirstImportFinder not in finders:
+        finders.insert(0, _FirstImportFinder)

@@ -1,0 +1,52 @@
+"""The DDP_COMPAT_* variables. They are read when needed, and reach children by inheritance."""
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import List
+
+ENABLE = "DDP_COMPAT_ENABLE"
+DISABLE = "DDP_COMPAT_DISABLE"
+STRICT = "DDP_COMPAT_STRICT"
+WAIT_SECONDS = "DDP_COMPAT_WAIT_SECONDS"
+
+ALL = "all"
+START_WAIT = 30.0
+TRAINING_WAIT = 300.0
+
+
+def parse_names(text: str) -> "List[str]":
+    return text.lower().replace("_", "-").replace(",", " ").split()
+
+
+def names_in(variable: str) -> "List[str]":
+    return parse_names(os.environ.get(variable, ""))
+
+
+def strict() -> bool:
+    value = os.environ.get(STRICT, "").strip().lower()
+    if value in ("1", "true", "yes", "on"):
+        return True
+    if value not in ("", "0", "false", "no", "off"):
+        _ignore(STRICT, "1 or 0")
+    return False
+
+
+def wait_seconds(default: float) -> float:
+    text = os.environ.get(WAIT_SECONDS, "").strip()
+    if not text:
+        return default
+    try:
+        if float(text) >= 0:
+            return min(float(text), 1e6)  # "inf" would overflow a timer
+    except ValueError:
+        pass
+    _ignore(WAIT_SECONDS, "a number of seconds, such as 60")
+    return default
+
+
+def _ignore(variable: str, wanted: str) -> None:
+    from .messages import say
+
+    say("settings", f"{variable}={os.environ[variable]!r} is ignored: it must be {wanted}.")
