@@ -1,0 +1,18 @@
+"""How torch starts CUDA. Nothing here starts it."""
+
+import os
+
+import torch
+
+START_FUNCTION = "_lazy_init"
+
+
+def forked_after_start() -> bool:
+    cuda = vars(torch.cuda)
+    if "_is_in_bad_fork" in cuda:
+        return bool(cuda["_is_in_bad_fork"]())
+    return bool(cuda.get("_in_bad_fork")) or cuda.get("_original_pid") not in (
+        False,
+        None,
+        os.getpid(),
+    )

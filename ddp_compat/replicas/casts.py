@@ -1,0 +1,52 @@
+"""What happens around a cast. Nothing here communicates: the other ranks may not be there."""
+
+from typing import Any, Callable, Dict, List, Tuple
+
+from torch import Tensor, nn
+
+from ..core.callsite import user_line
+from ..internals import ddp, modules
+from . import registry
+from .peers import checksum
+from .replica import Replica
+
+
+def around_cast(original: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
+    """Called for each layer in turn, children first, whichever module the user cast."""
+    layer = args[0]
+    owners = [r for r in list(registry.replicas.values()) if r.inventory.has_tensors_of(layer)]
+    if not owners or "recast" not in registry.patches:
+        return original(*args, **kwargs)
+    for replica in owners:
+        _prepare(replica, modules.own_parameters(layer))
+    before = _types_in(layer)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        if _types_in(layer) != before:
+            for replica in owners:
+                _note(replica)
+
+
+def _types_in(layer: nn.Module) -> List[Tuple[Any, Any]]:
+    tensors = modules.own_parameters(layer) + modules.own_buffers(layer)
+    return [(tensor.dtype, tensor.device) for tensor in tensors]
+
+
+def _prepare(replica: Replica, parameters: List[Tensor]) -> None:
+    wrapper = replica.wrapper()
+    replica.listener.keep_handles([p for p in parameters if id(p) in replica.inventory.trained])
+    if ddp.gradients_are_views(wrapper) or ddp.delayed_parameters(wrapper):
+        # The cast swaps the memory under .grad, which here is the reducer's own view of a bucket.
+        for parameter in parameters:
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.data
+
+
+def _note(replica: Replica) -> None:
+    # Of "half ... float", name the first; of "double ... half" a step apart, the second.
+    if not replica.cast_since_review:
+        replica.cast_line = user_line()
+        replica.cast_history = checksum((replica.cast_history, replica.steps, replica.cast_line))
+    replica.cast_since_review = True
+    replica.inventory.note_cast()

@@ -1,0 +1,38 @@
+"""The live replicas, and which patches are using them."""
+
+import weakref
+from typing import Any, Dict, List, Optional, Set
+
+from .replica import Replica
+
+patches: Set[str] = set()
+replicas: Dict[int, Replica] = {}  # by the wrapper's id, oldest first: the same order on all ranks
+_optimizers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+steps_finished = 0  # by this process, with whichever wrappers
+
+
+def replica_of(wrapper: Any) -> Optional[Replica]:
+    return replicas.get(id(wrapper))
+
+
+def replica_with(reducer: Any) -> Optional[Replica]:
+    key = id(reducer)
+    for replica in list(replicas.values()):
+        if replica.reducer_id == key:
+            return replica
+    return None
+
+
+def add_optimizer(optimizer: Any) -> None:
+    _optimizers[id(optimizer)] = optimizer
+
+
+def optimizers() -> List[Any]:
+    """Oldest first."""
+    return [found for found in list(_optimizers.values()) if hasattr(found, "param_groups")]
+
+
+def optimized() -> Set[int]:
+    """The ids of the parameters that some optimizer holds."""
+    groups = [group for optimizer in optimizers() for group in optimizer.param_groups]
+    return {id(parameter) for group in groups for parameter in group["params"]}

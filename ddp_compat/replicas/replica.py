@@ -1,0 +1,71 @@
+"""All that is known of one live wrapper on this rank. None of it is stored on the wrapper."""
+
+import weakref
+from typing import Any, Callable, List, Optional
+
+from torch import Tensor
+
+from ..core.ledger import Ledger
+from ..internals import ddp
+from .inventory import Changes, Inventory
+from .listener import Listener
+from .peers import Peers
+
+
+class Replica:
+    def __init__(self, wrapper: Any, peers: Peers, sends_buffers: bool) -> None:
+        self.wrapper: Callable[[], Any] = weakref.ref(wrapper)
+        self.peers = peers
+        self.sends_buffers = sends_buffers
+        self.comm_hook: Optional[ddp.CommHook] = None
+
+        self.steps = 0  # backward passes that DDP reduced
+        self.shared_steps = 0  # those that every rank is known to have taken too
+        self.thread = 0  # of the last forward pass
+        self.collectives_before: Optional[int] = None  # the group's count, at that pass
+
+        self.agreed_at = 0  # the last step at which the replicas were seen equal
+        self.drifted = False
+        self.bypasses = 0  # backward passes since a forward pass last went through the wrapper
+        self.ran_backward = False  # since that forward pass
+        self.bypass_line: Optional[str] = None
+        self.call_catcher = Ledger()
+
+        self.listener = Listener()
+        self.bind(wrapper)
+
+    def bind(self, wrapper: Any, trained: Optional[List[Tensor]] = None) -> None:
+        """Start afresh with the reducer that the wrapper now has."""
+        self.reducer_id = id(wrapper.reducer)
+        self.inventory = Inventory(wrapper, trained)
+        self.listener.close()
+        self.listener.listen_to([self.inventory.first.parameter])
+        self.hears_all = False
+        self.armed = False  # the reducer will act on the next backward pass
+        self.mid_reduction = False  # a further backward pass is to finish this step
+        self.reviewed = False  # the model was checked for the forward pass now under way
+        self.changes: Optional[Changes] = None  # as of that check
+        self.owed: Optional[Changes] = None  # to repair if the next backward pass trains
+        self.lays_out_buckets = False  # the reducer is new, and has yet to settle its buckets
+        self.static_lacks: Optional[List[str]] = None  # parameters frozen at its first step
+        self.cast_since_review = False
+        self.cast_history = 0  # a checksum of when and where, since the last check-in
+        self.cast_line: Optional[str] = None  # of a cast that the other ranks have not been told of
+
+    def averages_gradients(self) -> bool:
+        """Under a hook that may not, as in local SGD, the replicas are meant to differ."""
+        return self.comm_hook is None or self.comm_hook.averages()
+
+    def close(self) -> None:
+        self.listener.close()
+        self.call_catcher.undo()
+
+    def hear_all(self) -> None:
+        self.hears_all = True
+        self.listener.listen_to(self.inventory.parameters())
+
+    def shared_tensors(self, wrapper: Any) -> List[Tensor]:
+        """What wrapping afresh would take from rank 0."""
+        named = ddp.named_parameters(wrapper)
+        named += ddp.named_buffers(wrapper) if self.sends_buffers else []
+        return [tensor for _, tensor in named] + ddp.delayed_parameters(wrapper)

@@ -1,0 +1,225 @@
+"""The taps on torch through which wrappers are followed. Several patches share them."""
+
+import contextlib
+import functools
+import threading
+import weakref
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from ..core import imports, messages
+from ..core.ledger import Ledger
+from ..internals import compiler, ddp, groups, modules
+from . import casts, registry, step
+from .peers import Peers
+from .replica import Replica
+
+Call = Callable[..., Any]
+Args = Tuple[Any, ...]
+Kwargs = Dict[str, Any]
+
+_patch_taps: Optional[Ledger] = None
+# These stay for as long as a tracked wrapper lives: its peers count on its check-ins.
+_step_taps: Optional[Ledger] = None
+_in_backward: List[int] = []  # a thread's id for each backward pass under way
+_joins: List[Any] = []
+
+
+def use(patch: str, ledger: Ledger) -> None:
+    """Track wrappers made from now on, until ``ledger`` is undone."""
+    global _patch_taps, _step_taps
+    registry.patches.add(patch)
+    ledger.on_undo(functools.partial(_release, patch))
+    if _step_taps is None:
+        _step_taps = Ledger()
+        _tap_steps(_step_taps)
+    if _patch_taps is None:
+        _patch_taps = Ledger()
+        _tap_wrappers(_patch_taps)
+    ledger.rely_on(_patch_taps)
+    ledger.rely_on(_step_taps)
+
+
+def _release(patch: Optional[str] = None) -> None:
+    global _patch_taps, _step_taps
+    registry.patches.discard(patch)
+    if _patch_taps is not None and not registry.patches:
+        _patch_taps.undo()
+        _patch_taps = None
+    if _step_taps is not None and not registry.patches and not registry.replicas:
+        _step_taps.undo()
+        _step_taps = None
+
+
+def _tap_wrappers(ledger: Ledger) -> None:
+    ledger.wrap(DistributedDataParallel, "__init__", _around_wrap)
+    ledger.wrap(DistributedDataParallel, "__setstate__", _around_copy)
+    ledger.wrap(DistributedDataParallel, "forward", _around_forward)
+    ledger.wrap(torch.nn.Module, modules.CAST_METHOD, casts.around_cast)
+    ledger.wrap(torch.optim.Optimizer, "__init__", _around_new_optimizer)
+
+
+def _tap_steps(ledger: Ledger) -> None:
+    ledger.wrap(dist.Reducer, ddp.ARMING_METHOD, _around_arming)
+    ledger.wrap(torch.autograd, "backward", _around_backward)
+    for method in ddp.COMM_HOOK_METHODS:
+        if hasattr(DistributedDataParallel, method):
+            around = functools.partial(_around_comm_hook, method)
+            ledger.wrap(DistributedDataParallel, method, around)
+    manager = groups.join_manager()
+    if manager is not None:
+        ledger.wrap(manager, "__enter__", _around_join_entry)
+        ledger.wrap(manager, "__exit__", _around_join_exit)
+    elif hasattr(DistributedDataParallel, "join"):
+        ledger.wrap(DistributedDataParallel, "join", _around_join_generator)
+
+
+def _hide_from_compiler(dynamo: Any) -> None:
+    with contextlib.suppress(Exception):  # traced, this code is slower but still right
+        compiler.never_trace(dynamo, "ddp_compat.core", "ddp_compat.internals", __package__)
+
+
+imports.after_import(compiler.MODULE, _hide_from_compiler)
+
+
+def _track(wrapper: Any, peers: Peers, options: Kwargs) -> None:
+    key = id(wrapper)
+    _forget(key)
+    if ddp.listens_on_accumulators(wrapper):
+        sends_buffers = ddp.wrap_broadcast_buffers(wrapper, options)
+        registry.replicas[key] = Replica(wrapper, peers, sends_buffers)
+        weakref.finalize(wrapper, _forget, key).atexit = False
+
+
+def _forget(key: int) -> None:
+    replica = registry.replicas.pop(key, None)
+    if replica is not None:
+        replica.close()
+        _release()
+
+
+@contextlib.contextmanager
+def _contained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        messages.say("recast", f"This wrapper cannot be tracked, and is left alone: {error!r}")
+
+
+def _around_wrap(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    peers = None
+    with _contained():
+        group = ddp.group_to_wrap_for(original, args, kwargs)
+        if group is not None:
+            # Before the constructor's collectives, so that they show who has enrolled.
+            peers = Peers(group)
+            peers.enrol("wrap", checks_in=bool(registry.patches & {"recast", "drift"}))
+    original(*args, **kwargs)
+    if peers is not None:
+        with _contained():
+            peers.look_for_everyone()
+            _track(args[0], peers, kwargs)
+
+
+def _around_copy(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    original(*args, **kwargs)
+    if registry.replica_of(args[0]) is None:  # else it is being re-wrapped
+        with _contained():
+            _track(args[0], Peers(args[0].process_group), {})
+
+
+@contextlib.contextmanager
+def replica_for(wrapper: Any) -> Iterator[Optional[Replica]]:
+    """The wrapper's replica, or a passing one if it was made while no patch was on."""
+    replica = registry.replica_of(wrapper)
+    if replica is not None or not ddp.listens_on_accumulators(wrapper):
+        yield replica
+        return
+    replica = Replica(
+        wrapper, Peers(wrapper.process_group), ddp.wrap_broadcast_buffers(wrapper, {})
+    )
+    replica.comm_hook = ddp.recorded_comm_hook(wrapper)
+    with contextlib.closing(replica):
+        yield replica
+
+
+def _around_comm_hook(method: str, original: Call, args: Args, kwargs: Kwargs) -> Any:
+    result = original(*args, **kwargs)
+    replica = registry.replica_of(args[0])
+    if replica is not None:
+        replica.comm_hook = ddp.CommHook(method, args[1:], kwargs)
+    return result
+
+
+def _around_new_optimizer(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    original(*args, **kwargs)
+    registry.add_optimizer(args[0])
+
+
+def _around_forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    replica = registry.replica_of(args[0])
+    if replica is not None and torch.is_grad_enabled():
+        step.before_forward(replica, args[0])
+    return original(*args, **kwargs)
+
+
+def _around_arming(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    replica = registry.replica_with(args[0])
+    if replica is None or len(args) != 2:
+        return original(*args, **kwargs)
+    outputs = step.on_arming(replica, replica.wrapper(), args[1])
+    return None if outputs is None else original(args[0], outputs)
+
+
+def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    thread = threading.get_ident()
+    if thread in _in_backward:  # checkpointing, or the relay
+        return original(*args, **kwargs)
+    _in_backward.append(thread)
+    try:
+        result = original(*args, **kwargs)
+        stepped = False
+        for replica in _reached_by(thread):
+            wrapper, before = replica.wrapper(), replica.steps
+            if wrapper is not None:
+                step.after_backward(replica, wrapper, under_join=bool(_joins))
+            stepped = stepped or replica.steps > before
+        registry.steps_finished += stepped
+        return result
+    finally:
+        for replica in _reached_by(thread):
+            replica.listener.heard.clear()
+        _in_backward.remove(thread)
+
+
+def _reached_by(thread: int) -> List[Replica]:
+    """On a GPU, a nested pass runs in another thread than the pass around it."""
+    alone = len(_in_backward) == 1
+    return [
+        replica
+        for replica in list(registry.replicas.values())
+        if (replica.listener.heard or replica.mid_reduction) and (alone or replica.thread == thread)
+    ]
+
+
+def _around_join_entry(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    _joins.append(args[0])
+    return original(*args, **kwargs)
+
+
+def _around_join_exit(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    _joins[:] = [manager for manager in _joins if manager is not args[0]]
+    return original(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _around_join_generator(original: Call, args: Args, kwargs: Kwargs) -> Iterator[None]:
+    with original(*args, **kwargs):
+        _joins.append(None)
+        try:
+            yield
+        finally:
+            _joins.remove(None)

@@ -1,0 +1,38 @@
+"""A model is rounded to half precision after the wrap. Without ddp_compat its ranks drift apart.
+
+python -m ddp_compat --nproc-per-node 2 examples/cast_after_wrap.py
+python -m ddp_compat --disable all --nproc-per-node 2 examples/cast_after_wrap.py
+"""
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+
+def train():
+    torch.manual_seed(dist.get_rank())
+    model = DistributedDataParallel(torch.nn.Linear(4, 1))
+    model.half().float()  # the mistake
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for _ in range(20):
+        inputs = torch.randn(8, 4)
+        optimizer.zero_grad()
+        (model(inputs) - inputs.sum(1, keepdim=True)).pow(2).mean().backward()
+        optimizer.step()
+    return model.module.weight.detach()
+
+
+def main():
+    dist.init_process_group("gloo")
+    weights = train()
+    replicas = [torch.empty_like(weights) for _ in range(dist.get_world_size())]
+    dist.all_gather(replicas, weights)
+    gap = max((replica - replicas[0]).abs().max().item() for replica in replicas)
+    if dist.get_rank() == 0:
+        print(f"WRONG: the replicas differ by {gap:.2g}" if gap else "OK: the replicas are equal")
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
