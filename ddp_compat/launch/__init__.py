@@ -1,0 +1,1 @@
+"""Getting a job started: the local rank, the rendezvous, devices, builds that cannot."""

@@ -1,0 +1,35 @@
+"""Launchers and scripts disagree on ``--local_rank``, ``--local-rank`` and LOCAL_RANK."""
+
+from ..core.patch import Hook, Patch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..core.ledger import Around, Ledger
+
+
+def _rewriting(keeps_unknown: bool) -> "Around":
+    def around(original: "Any", args: "Any", kwargs: "Any") -> "Any":
+        import os
+        import sys
+
+        given = dict(zip(("args", "namespace"), args[1:]), **kwargs)
+        words = sys.argv[1:] if given.get("args") is None else list(given["args"])
+        if "LOCAL_RANK" in os.environ or any(str(word).startswith("--local") for word in words):
+            from ..launch.local_rank import as_declared
+
+            words = as_declared(args[0], words, given.get("namespace"), keeps_unknown)
+        return original(args[0], **dict(given, args=words))
+
+    return around
+
+
+def _apply(argparse: "Any", ledger: "Ledger") -> None:
+    for method in ("parse_args", "parse_intermixed_args"):
+        for name in (method, method.replace("parse", "parse_known")):
+            if hasattr(argparse.ArgumentParser, name):
+                ledger.wrap(argparse.ArgumentParser, name, _rewriting(keeps_unknown=name != method))
+
+
+PATCH = Patch("local-rank", Hook("argparse", _apply))

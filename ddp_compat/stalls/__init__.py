@@ -1,0 +1,1 @@
+"""Explaining a hang in training, through the store and never through a collective."""
