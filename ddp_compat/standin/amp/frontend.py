@@ -1,0 +1,115 @@
+"""``initialize``, and amp's own checkpoint."""
+
+import collections
+from typing import Any, Dict, List, Optional
+
+import torch
+from torch import nn
+
+from . import casting, decorators
+from . import models as amp_models
+from . import optimizers as amp_optimizers
+from ._amp_state import _amp_state
+from .properties import Properties, properties_for
+from .scaler import LossScaler
+
+
+def initialize(
+    models: Any,
+    optimizers: Any = None,
+    enabled: bool = True,
+    opt_level: str = "O1",
+    cast_model_type: Optional[torch.dtype] = None,
+    patch_torch_functions: Optional[bool] = None,
+    keep_batchnorm_fp32: Any = None,
+    master_weights: Optional[bool] = None,
+    loss_scale: Any = None,
+    cast_model_outputs: Optional[torch.dtype] = None,
+    num_losses: int = 1,
+    verbosity: int = 1,
+    min_loss_scale: Optional[float] = None,
+    max_loss_scale: float = 2.0**24,
+) -> Any:
+    """Change models and optimizers in place for mixed precision, and return them as given."""
+    _amp_state.verbosity = verbosity
+    result = models if optimizers is None else (models, optimizers)
+    if not enabled:
+        _amp_state.opt_properties = Properties()
+        return result
+    properties = properties_for(
+        opt_level,
+        cast_model_type=cast_model_type,
+        patch_torch_functions=patch_torch_functions,
+        keep_batchnorm_fp32=keep_batchnorm_fp32,
+        master_weights=master_weights,
+        loss_scale=loss_scale,
+    )
+    models = models if isinstance(models, list) else [models]
+    optimizers = (
+        optimizers if isinstance(optimizers, list) else [optimizers] * (optimizers is not None)
+    )
+    _check(models, optimizers)
+
+    _amp_state.opt_properties = properties
+    _amp_state.loss_scalers = [
+        LossScaler(properties.loss_scale, min_loss_scale, max_loss_scale) for _ in range(num_losses)
+    ]
+    for model in models:
+        amp_models.prepare(model, properties, cast_model_outputs)
+    for optimizer in optimizers:
+        if properties.cast_model_type and not properties.master_weights and optimizer.state:
+            optimizer.load_state_dict(optimizer.state_dict())  # which casts it like the weights
+        amp_optimizers.prepare(optimizer, bool(properties.master_weights))
+    if properties.patch_torch_functions:
+        casting.switch_on(_device_types(models))
+        decorators.apply_registered()
+    _announce(properties)
+    return result
+
+
+def _check(models: List[Any], optimizers: List[Any]) -> None:
+    for optimizer in optimizers:
+        amp_optimizers.check(optimizer)
+    for model in models:
+        if not isinstance(model, nn.Module):
+            raise TypeError("models must be a model or a list of models.")
+        amp_models.check(model)
+
+
+def _device_types(models: List[nn.Module]) -> List[str]:
+    """Like apex, leave the CPU alone, unless that is where the models are."""
+    found = {parameter.device.type for model in models for parameter in model.parameters()}
+    return sorted(found - {"cpu"}) or ["cpu"] + ["cuda"] * torch.cuda.is_available()
+
+
+def _announce(properties: Properties) -> None:
+    dist = torch.distributed
+    if _amp_state.verbosity > 0 and not (
+        dist.is_available() and dist.is_initialized() and dist.get_rank()
+    ):
+        print("amp: " + ", ".join(f"{name}={value}" for name, value in properties.options.items()))
+
+
+def _scalers() -> List[LossScaler]:
+    """None, while amp is disabled."""
+    return getattr(_amp_state, "loss_scalers", [])
+
+
+def state_dict(destination: Optional[Dict[str, Any]] = None) -> Dict[str, Any]:
+    state: Dict[str, Any] = collections.OrderedDict() if destination is None else destination
+    for number, scaler in enumerate(_scalers()):
+        state[f"loss_scaler{number}"] = {
+            "loss_scale": scaler._loss_scale,
+            "unskipped": scaler._unskipped,
+        }
+    return state
+
+
+def load_state_dict(state_dict: Dict[str, Any]) -> None:
+    unexpected = [key for key in state_dict if "loss_scaler" not in key]
+    if unexpected:
+        raise RuntimeError(f"Unexpected keys in amp's state_dict: {unexpected}")
+    if len(state_dict) != len(_scalers()):
+        print(f"Warning: amp has {len(_scalers())} loss scalers, its checkpoint {len(state_dict)}.")
+    for scaler, saved in zip(_scalers(), state_dict.values()):
+        scaler._loss_scale, scaler._unskipped = saved["loss_scale"], saved["unskipped"]
