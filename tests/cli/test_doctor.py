@@ -1,0 +1,51 @@
+import pytest
+
+from ddp_compat.launch.visible_devices import is_well_formed
+
+from ..support.processes import shimmed, succeeds
+
+
+def test_healthy():
+    out = succeeds(shimmed("--doctor", TOKEN="s3cret")).out
+    for words in (
+        "python",
+        "torch",
+        "apex",
+        "gloo yes, nccl",
+        "in a child",
+        "127.0.0.1: ok",
+        "Healthy",
+    ):
+        assert words in out
+    assert "s3cret" not in out and len(out.splitlines()) < 24
+
+
+def test_each_problem_has_a_fix():
+    finished = shimmed(
+        "--doctor", CUDA_VISIBLE_DEVICES="[0,1]", RANK=2, WORLD_SIZE=2, MASTER_PORT="x"
+    )
+    assert finished.status == 1 and "127.0.0.1: ok" in finished.out
+    assert finished.out.count("PROBLEM") == finished.out.count("  fix") == 3
+    assert "CUDA_VISIBLE_DEVICES=0,1" in finished.out
+
+
+@pytest.mark.parametrize(
+    "source", ["raise OSError('libcudart is missing')", "import os; os.abort()"]
+)
+def test_torch_that_fails_to_import(script, tmp_path, source):
+    script(source, "torch.py")
+    finished = shimmed("--doctor", PYTHONPATH=tmp_path)
+    assert finished.status == 1 and "torch fails to import" in finished.out
+    assert ("libcudart" in finished.out) == ("libcudart" in source)
+
+
+@pytest.mark.parametrize(
+    "value", ["", "-1", "0", "1, 0", "GPU-8932f937-d72c", "MIG-GPU-89-d7/1/0,2"]
+)
+def test_well_formed_devices(value):
+    assert is_well_formed(value)
+
+
+@pytest.mark.parametrize("value", ["[0,1]", "0 1", "0;1", "'0'", "0,0", "cuda:0", "0-3", "all"])
+def test_malformed_devices(value):
+    assert not is_well_formed(value)

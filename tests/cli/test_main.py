@@ -1,0 +1,51 @@
+import re
+
+import pytest
+
+from ..support.processes import shimmed, succeeds
+
+SHOW_OFF = """import ddp_compat
+print([line.name for line in ddp_compat.status().values() if line.why == "disabled"])"""
+
+
+@pytest.mark.parametrize(
+    "arguments, words",
+    [
+        ([], "no script"),
+        (["missing.py"], "missing.py"),
+        (["--bogus", "x.py"], "--bogus"),
+        (["--enable", "recats", "x.py"], "'recats'; the patches are amp-order"),
+        (["--enable"], "--enable"),
+        (["-m"], "-m needs"),
+        (["--nproc-per-node", "two", "-c", "1"], "whole number"),
+    ],
+)
+def test_one_line_and_status_2(arguments, words):
+    finished = shimmed(*arguments)
+    assert finished.status == 2 and finished.out == ""
+    assert words in finished.err and len(finished.err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    "arguments, variable",
+    [
+        (["--disable", "drift,local-rank"], None),
+        (["--DISABLE= Drift , LOCAL_RANK\r"], None),
+        (["--disable", "drift,", "local-rank"], None),
+        (["--disable", "drift", "--disable=local-rank"], None),
+        (["--disable", "drift", "--enable", "recast"], "recast, Local-Rank,"),
+    ],
+)
+def test_names_as_people_type_them(arguments, variable):
+    finished = shimmed(*arguments, "-c", SHOW_OFF, DDP_COMPAT_DISABLE=variable)
+    assert finished.out == "['drift', 'local-rank']\n"
+
+
+def test_version():
+    assert re.fullmatch(r"ddp_compat \d+\.\d+\.\d+\n", succeeds(shimmed("--version")).out)
+
+
+def test_status():
+    out = succeeds(shimmed("--disable", "drift", "--status")).out
+    assert re.search(r"recast +applied .*torch \d", out) and re.search("drift +off", out)
+    assert re.search("dist-guard +not needed +this torch has", out) and len(out.splitlines()) == 11

@@ -1,0 +1,84 @@
+import re
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+from ..support.jobs import run
+from ..support.marks import gpus
+from ..support.training import Model, Trainer, assert_broken, rank
+
+
+def last_rank_errs(mistake, before=20, device="cpu"):
+    trainer = Trainer(DDP(Model().to(device))).train(before)
+    if rank() == dist.get_world_size() - 1:
+        if mistake == "checkpoint":
+            trainer.model.module.head.load_state_dict(nn.Linear(5, 2).state_dict())
+        else:
+            trainer.optimizer.param_groups[0]["lr"] /= 10
+    return trainer.train(100).record()
+
+
+@pytest.mark.parametrize("mistake", ["checkpoint", "scheduler"])
+def test_warns_once_and_changes_nothing(mistake):
+    assert_broken(last_rank_errs, mistake)
+    outcome = run(last_rank_errs, mistake, ranks=3)
+    assert outcome.results == run(last_rank_errs, mistake, ranks=3, shim=False).results
+    first = "head.weight" if mistake == "checkpoint" else "stem.weight"
+    assert outcome.said(first + " is the first", "ranks 0-1 and rank 2", "last agreed at step 16")
+    assert len(outcome.messages) == 1
+
+
+def deep(layers):
+    from ddp_compat.replicas.peers import Peers
+
+    sent, exchange = [], Peers.exchange
+    Peers.exchange = lambda self, numbers, device: (
+        sent.append(len(numbers)) or exchange(self, numbers, device)
+    )
+    model = nn.Sequential(*[nn.Linear(3, 3) for _ in range(layers)])
+    trainer = Trainer(DDP(model), lambda output: output[:, :2])
+    model[layers - 2].bias.data += rank()
+    trainer.train(1)
+    return max(sent)
+
+
+def test_names_one_parameter_of_many_with_messages_of_one_size():
+    small, large = run(deep, 3), run(deep, 150)
+    assert small.said(r" 1\.bias is the first") and large.said(r" 148\.bias is the first")
+    assert small.results == large.results
+
+
+class Calls(Trainer):
+    def loss(self, model=None):
+        return self.model.module(self.batch()).pow(2).mean()  # the line to be named
+
+
+def trains_the_inner_module(before):
+    wrapper = Trainer(DDP(Model())).train(before).model
+    return Calls(wrapper).train(20).record()
+
+
+@pytest.mark.parametrize("store, before", [("file", 0), ("tcp", 5)])
+def test_training_through_module_is_named_by_its_line(store, before):
+    assert_broken(trains_the_inner_module, before)
+    outcome = run(trains_the_inner_module, before, store=store)
+    line = Calls.loss.__code__.co_firstlineno + 1
+    assert outcome.said(rf"test_drift.py:{line} trains through \.module", r"stem\.weight")
+
+
+def test_strict_raises_on_every_rank():
+    outcome = run(last_rank_errs, "scheduler", until="never", DDP_COMPAT_STRICT=1)
+    assert outcome.codes == [1, 1]
+    assert len(re.findall(r"RuntimeError: \[ddp_compat drift\]", outcome.output)) == 2
+
+
+def test_disabled():
+    assert run(last_rank_errs, "scheduler", DDP_COMPAT_DISABLE="drift").messages == []
+
+
+@gpus(1)
+def test_cuda():
+    assert run(last_rank_errs, "checkpoint", 20, torch.device("cuda", 0)).said("head.weight")

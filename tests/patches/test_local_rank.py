@@ -1,0 +1,88 @@
+import pytest
+
+from ..support.marks import torch_from
+from ..support.processes import free_port, python, shimmed, succeeds
+
+PARSE = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--lr")
+{}
+print(sorted(vars(parser.parse_args()).items()))
+"""
+UNDERSCORE = "parser.add_argument('--local_rank', type=int, default=-1)"
+DASH = "parser.add_argument('--local-rank', type=int, default=-1)"
+REQUIRED = "parser.add_argument('--local_rank', type=int, required=True)"
+RANK_1 = "[('local_rank', 1), ('lr', None)]\n"
+
+
+@pytest.mark.parametrize(
+    "declaration, arguments, expected",
+    [
+        (UNDERSCORE, ["--local-rank=1"], RANK_1),
+        (UNDERSCORE, ["--local-rank", "1"], RANK_1),
+        (DASH, ["--local_rank=1"], RANK_1),
+        (UNDERSCORE, [], RANK_1),
+        (REQUIRED, [], RANK_1),
+        (UNDERSCORE, ["--local-rank=1", "--local_rank", "7"], RANK_1.replace("1", "7")),
+        ("", ["--local-rank=1", "--lr", "3"], "[('lr', '3')]\n"),
+        (
+            "parser.add_argument('data')",
+            ["--local_rank", "1", "d"],
+            "[('data', 'd'), ('lr', None)]\n",
+        ),
+        (
+            "parser.add_subparsers().add_parser('fit')" + UNDERSCORE[6:],
+            ["--local-rank=1", "fit"],
+            RANK_1,
+        ),
+    ],
+)
+def test_gets_the_form_that_it_declared(script, declaration, arguments, expected):
+    path = script(PARSE.format(declaration))
+    assert python(path, *arguments, LOCAL_RANK=1).out != expected
+    finished = succeeds(shimmed(path, *arguments, LOCAL_RANK=1))
+    assert finished.out == expected
+    assert "[ddp_compat local-rank]" in finished.err and "train.py:5" in finished.err
+
+
+@pytest.mark.parametrize(
+    "declaration, arguments, local_rank",
+    [
+        (UNDERSCORE, ["--local_rank=7"], 1),
+        (UNDERSCORE, ["--local_r", "7"], 1),
+        (UNDERSCORE, [], None),
+        (UNDERSCORE.replace("-1", "__import__('os').environ['LOCAL_RANK']"), [], 1),
+        ("print(parser.parse_known_args(['--local-rank=1']))", [], 1),
+        ("parser.add_argument('rest', nargs='...')", ["run", "--local-rank=1"], 1),
+        ("", ["--unknown"], 1),
+    ],
+)
+def test_a_correct_script_is_left_alone(script, declaration, arguments, local_rank):
+    path = script(PARSE.format(declaration))
+    stock, ours = (start(path, *arguments, LOCAL_RANK=local_rank) for start in (python, shimmed))
+    assert (ours.status, ours.out, ours.err) == (stock.status, stock.out, stock.err)
+
+
+def test_a_flag_before_the_script_reaches_it(script):
+    assert shimmed("--local-rank=1", script(PARSE.format(UNDERSCORE))).out == RANK_1
+
+
+def test_import_after_argparse(script):
+    source = PARSE.format("import ddp_compat\n" + UNDERSCORE)
+    assert python(script(source), "--local-rank=1").out == RANK_1
+
+
+@torch_from(1, 4)
+def test_under_torch_distributed_launch(script):
+    launch = [
+        "-m",
+        "torch.distributed.launch",
+        "--nproc_per_node=2",
+        f"--master_port={free_port()}",
+    ]
+    source = (
+        PARSE.format(DASH).replace("print(", "print(end=str(").replace("items()))", "items())))")
+    )
+    finished = succeeds(python(*launch, "-m", "ddp_compat", script(source)))
+    assert "('local_rank', 0)" in finished.out and "('local_rank', 1)" in finished.out

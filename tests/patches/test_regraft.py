@@ -1,0 +1,172 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+from ..support.jobs import run
+from ..support.marks import case, torch_from
+from ..support.training import (
+    Model,
+    Trainer,
+    assert_as_if_fixed,
+    assert_broken,
+    assert_in_step,
+    rank,
+    set_trainable,
+)
+
+
+def replace_head(model):
+    model.head = nn.Linear(5, 2)
+
+
+def add_layer(model):
+    model.head = nn.Sequential(model.head, nn.Linear(2, 2))
+
+
+def replace_parameter(model):
+    model.head.bias = nn.Parameter(torch.randn(2))
+
+
+def remove_layer(model):
+    model.head = model.head[0]
+
+
+CHANGES = {
+    "unfreeze": lambda model: set_trainable(model.stem, True),
+    "freeze": lambda model: set_trainable(model.stem, False),
+    "replace head": replace_head,
+    "replace parameter": replace_parameter,
+    "add layer": add_layer,
+    "remove layer": remove_layer,
+    "assign": lambda model: model.load_state_dict(
+        copy.deepcopy(Model(False).state_dict()), False, True
+    ),
+}
+NAMES = [*list(CHANGES)[:-1], case("assign", since=(2, 1))]
+
+
+def changed_after(fixed, change, steps=3, buffers=False, option=None):
+    options = {option: True} if option else {}
+    model = Model(buffers)
+    if change == "unfreeze":
+        set_trainable(model.stem, False)
+    if change == "remove layer":
+        add_layer(model)
+    wrapper = DDP(model, **options)
+    Trainer(wrapper).train(steps)
+    if fixed:
+        model.double().float()  # exact; on torch 1.1 nothing else rids it of the first wrapper
+    CHANGES[change](model)
+    if fixed:
+        wrapper = DDP(model, **options)
+    return Trainer(wrapper).train().record()
+
+
+@pytest.mark.parametrize("steps, buffers", [(0, True), (3, False)])
+@pytest.mark.parametrize("change", NAMES)
+def test_as_if_wrapped_afresh(change, steps, buffers):
+    assert_broken(changed_after, False, change, steps, buffers)
+    outcome = assert_as_if_fixed(changed_after, change, steps, buffers)
+    assert outcome.said(r"regraft\] On rank 1", r"(stem|head\S*)\.(weight|bias)", r"\.py:\d+")
+    assert len(outcome.messages) == 2
+
+
+@pytest.mark.parametrize("change", ["unfreeze", "freeze", "replace head"])
+def test_three_ranks(change):
+    assert_as_if_fixed(changed_after, change, ranks=3)
+
+
+@pytest.mark.parametrize("change", ["unfreeze", "freeze", "replace head"])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "find_unused_parameters",
+        case("gradient_as_bucket_view", since=(1, 7)),
+        case("static_graph", since=(1, 11)),
+    ],
+)
+def test_with_each_option(option, change):
+    if (option, change) == ("find_unused_parameters", "freeze"):
+        pytest.skip("that is correct as it stands")
+    assert_as_if_fixed(changed_after, change, 3, False, option)
+
+
+def unfrozen_in_eval_mode():
+    model = Model(buffers=False)
+    set_trainable(model.stem, False)
+    trainer = Trainer(DDP(model))
+    trainer.model.eval()
+    trainer.train(2)
+    set_trainable(model.stem, True)
+    return trainer.train().record()
+
+
+def test_training_in_eval_mode():
+    assert_in_step(run(unfrozen_in_eval_mode))
+
+
+def head_replaced_under_the_optimizer():
+    trainer = Trainer(DDP(Model()))
+    replace_head(trainer.model.module)
+    return trainer.train().record()
+
+
+def test_an_optimizer_that_holds_replaced_parameters_is_named():
+    outcome = assert_in_step(run(head_replaced_under_the_optimizer))
+    assert outcome.said("an optimizer still holds the replaced head.weight, head.bias")
+
+
+def one_rank_changes(change):
+    model = Model(buffers=False)
+    if change == "unfreeze":
+        set_trainable(model.stem, False)
+    wrapper = DDP(model)
+    if rank() == 1:
+        CHANGES[change](model)
+    Trainer(wrapper).train()
+
+
+@pytest.mark.parametrize("change", ["unfreeze", "freeze", "replace head"])
+def test_a_change_on_one_rank_is_explained(change):
+    outcome = run(one_rank_changes, change, until="Still waiting", DDP_COMPAT_WAIT_SECONDS=0.5)
+    assert outcome.said("On rank 1", "rank 0 did not come", "only some ranks made the change")
+
+
+def each_freezes_another_layer():
+    model = Model(buffers=False)
+    wrapper = DDP(model)
+    set_trainable([model.stem, model.head][rank()], False)
+    Trainer(wrapper).train()
+
+
+def test_different_changes_raise():
+    outcome = run(each_freezes_another_layer)
+    assert any(outcome.codes)
+    assert outcome.said(
+        "different ways", r"rank 0, .*stem.weight.* frozen", r"rank 1, .*head.weight"
+    )
+
+
+def test_strict_raises():
+    outcome = run(changed_after, False, "unfreeze", DDP_COMPAT_STRICT=1)
+    assert any(outcome.codes) and "RuntimeError: [ddp_compat regraft]" in outcome.output
+
+
+def compiled_and_changed():
+    model = Model()
+    set_trainable(model.stem, False)
+    trainer = Trainer(DDP(model))
+    compiled = torch.compile(trainer.model, backend="eager")
+    trainer.train(3, compiled)
+    set_trainable(model.stem, True)
+    trainer.train(3, compiled)
+    model.half().float()
+    return trainer.train(12, compiled).record()
+
+
+@torch_from(2, 1)
+def test_under_torch_compile():
+    assert_in_step(run(compiled_and_changed))

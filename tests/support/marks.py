@@ -1,0 +1,22 @@
+import sys
+
+import pytest
+import torch
+
+TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
+
+
+def torch_from(*release):
+    return pytest.mark.skipif(release > TORCH, reason=f"needs torch {release[0]}.{release[1]}")
+
+
+def case(*values, since):
+    return pytest.param(*values, marks=torch_from(*since))
+
+
+def gpus(count):
+    return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPUs")
+
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or fork")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
