@@ -17,7 +17,7 @@ def around_initialize(
     initialize: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]
 ) -> Any:
     given = args[0] if args else kwargs.get("models")
-    models = given if isinstance(given, list) else [given]
+    models: List[Any] = given if isinstance(given, list) else [given]
     wrappers = [model for model in models if _is_wrapper(model)]
     if not wrappers or not _is_enabled(initialize, args, kwargs):
         return initialize(*args, **kwargs)

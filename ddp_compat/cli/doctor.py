@@ -144,7 +144,7 @@ def _check_devices(report: _Report, found: Answers) -> None:
     )
     if visible is not None and not visible_devices.is_well_formed(visible):
         example = ",".join(sorted(set(re.findall(r"\d+", visible)), key=int)) or "0,1"
-        fix = f"Use distinct numbers or UUIDs with only commas between: CUDA_VISIBLE_DEVICES={example}"
+        fix = f"Use distinct numbers or UUIDs, and commas: CUDA_VISIBLE_DEVICES={example}"
         report.problem("CUDA_VISIBLE_DEVICES is malformed, so CUDA will hide devices.", fix)
     if "torch" in found and "?" in (here, child):
         report.problem(

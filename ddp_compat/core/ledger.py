@@ -23,7 +23,7 @@ class _Change:
         import inspect
 
         live = vars(self.owner).get(self.name)
-        return inspect.unwrap(live, stop=lambda link: link is self.value) is self.value  # type: ignore[arg-type]
+        return inspect.unwrap(live, stop=lambda link: link is self.value) is self.value
 
     def undo(self) -> None:
         if vars(self.owner).get(self.name) is not self.value:

@@ -12,10 +12,12 @@ if TYPE_CHECKING:
 NO_FUNCTION_BACKEND = (1, 3)  # torch.nn.backends.backend is gone
 NO_CONTAINER_ABCS = (1, 9)  # torch._six starts to lose names
 ELASTIC_LAUNCHER = (1, 9)  # torch.distributed.run
+STORE_WATCHES_KEYS = (1, 9)  # through a second connection from each rank
 VIEW_AS_DTYPE = (1, 9)  # Tensor.view(dtype) reads a float's bits
 CAST_HAS_ONE_INPUT = (1, 10)  # a cast's grad_fn loses its first, empty, input
 NATIVE_AMP = (1, 10)  # autocast on a CPU, and its cache can be turned off
 DASHED_LAUNCHER_FLAGS = (2, 0)
+STORE_STOPS_WATCHING = (2, 1)
 WRAP_HONOURS_BROADCAST_BUFFERS = (2, 1)
 FLOAT16_ON_CPU = (2, 4)  # for autocast and the fused unscale
 RENDEZVOUS_RELEASES_GIL = (2, 4)

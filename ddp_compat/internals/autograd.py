@@ -47,13 +47,13 @@ class _Handle(torch.autograd.Function):
         return torch.zeros((), dtype=torch.float32, device=parameter.device)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> None:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> None:
         return None
 
 
 def handle_on(parameter: Tensor) -> Tensor:
     """A scalar whose graph leads to the parameter's present accumulator, and brings it nothing."""
-    handle: Tensor = _Handle.apply(parameter)  # type: ignore[no-untyped-call]
+    handle: Tensor = _Handle.apply(parameter)
     return handle
 
 

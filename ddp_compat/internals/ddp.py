@@ -212,7 +212,7 @@ def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook
     options.pop("logger", None)  # it holds the old reducer, and with it a second set of buckets
     del options["reducer"]
     with autograd.requiring_grad(trained), _on_device(device):
-        DistributedDataParallel.__setstate__(wrapper, state)  # type: ignore[no-untyped-call]
+        DistributedDataParallel.__setstate__(wrapper, state)
     if hook is not None:
         getattr(DistributedDataParallel, hook.method)(wrapper, *hook.args, **hook.kwargs)
         if options.get("_lazy_init_ran") and hasattr(trained[0], "_in_backward_optimizers"):

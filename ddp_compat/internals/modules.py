@@ -25,5 +25,5 @@ def fused_sync_batch_norm(*arguments: Any) -> Tensor:
     """torch's kernels for a GPU."""
     from torch.nn.modules._functions import SyncBatchNorm
 
-    result: Tensor = SyncBatchNorm.apply(*arguments)  # type: ignore[no-untyped-call]
+    result: Tensor = SyncBatchNorm.apply(*arguments)
     return result

@@ -2,12 +2,14 @@
 
 import contextlib
 import ipaddress
+import math
 import os
 import pathlib
 import re
 import socket
 import struct
-from typing import Optional, Set
+import time
+from typing import List, Optional, Set, Tuple
 
 from ..core.messages import ranks_text
 from . import roll_call
@@ -16,14 +18,14 @@ from .address import Address
 _ESTABLISHED, _LISTENING = "01", "0A"
 
 
-def describe(address: Address) -> str:
+def describe(address: Address, connections_per_rank: int) -> str:
     here = {rank for rank, _ in roll_call.waiting_at(address)} | {address.rank}
     if address.path:
         known = here | _ranks_in_file(address.path)
         # Under gloo each rank writes its own key, so if ours is there, so are the others'.
         count = len(known) if address.rank in _ranks_in_file(address.path) else None
     elif address.is_listening():
-        known, count = here | {0}, _connections_to(address)
+        known, count = here | {0}, _ranks_connected_to(address, connections_per_rank)
     elif address.rank == 0:
         return f"Nothing answers at {address}: is that an address of this machine?"
     else:
@@ -60,20 +62,28 @@ def _ranks_in_file(path: str) -> Set[int]:
     return {int(key.group(1)) for key in keys if key}
 
 
-def _connections_to(address: Address) -> Optional[int]:
-    """Each rank keeps one connection to the store. Linux lists them, on the master's machine."""
+def _ranks_connected_to(address: Address, connections_per_rank: int) -> Optional[int]:
+    """Linux lists the connections to the store, on the master's machine."""
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None  # the launchers are connected too
     if address.rank != 0 and not _is_loopback(address.host):
         return None
-    states = []
+    before = _sockets_on(address.port)
+    time.sleep(0.1)  # to leave out other ranks' knocks at the port, which are brief
+    states = [state for _, state in before & _sockets_on(address.port)]
+    if _LISTENING not in states:
+        return None
+    # Rank 0 opens its second connection only once everyone has come.
+    return math.ceil(states.count(_ESTABLISHED) / connections_per_rank)
+
+
+def _sockets_on(port: int) -> Set[Tuple[str, str]]:
+    """The far end and the state of each."""
+    rows: List[List[str]] = []
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):
-            rows = [
-                row.split() for row in pathlib.Path("/proc/net", table).read_text().splitlines()
-            ]
-            states += [row[3] for row in rows[1:] if int(row[1].split(":")[1], 16) == address.port]
-    return states.count(_ESTABLISHED) if _LISTENING in states else None
+            rows += map(str.split, pathlib.Path("/proc/net", table).read_text().splitlines()[1:])
+    return {(row[2], row[3]) for row in rows if int(row[1].split(":")[1], 16) == port}
 
 
 def _is_loopback(host: str) -> bool:

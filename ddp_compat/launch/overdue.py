@@ -18,10 +18,11 @@ def report(facts: Dict[str, Any]) -> None:
     else:
         origin = "No launcher seems to have started this process, and WORLD_SIZE starts no ranks"
         origin += " by itself. To start them all, use"
+    arrived = arrivals.describe(address, facts["connections_per_rank"])
     messages.say(
         "rendezvous",
         f"Rank {address.rank} has waited {facts['seconds']:g} s in init_process_group"
-        f" ({facts['line']}), and keeps waiting. {arrivals.describe(address)}"
+        f" ({facts['line']}), and keeps waiting. {arrived}"
         f" {origin}: {facts['command']}",
     )
 

@@ -93,10 +93,13 @@ def _check_rank_is_free(address: Address) -> None:
 @contextlib.contextmanager
 def _reporting_if_overdue(address: Address) -> Iterator[None]:
     seconds = settings.wait_seconds(settings.START_WAIT)
+    watches_keys = versions.torch_at_least(versions.STORE_WATCHES_KEYS)
+    watches_keys &= not versions.torch_at_least(versions.STORE_STOPS_WATCHING)
     facts = {
         "address": address,
         "seconds": seconds,
         "line": user_line(),
+        "connections_per_rank": 2 if watches_keys else 1,
         "launched": any(name in os.environ for name in _LAUNCHER_VARIABLES),
         "command": launch_command(address.world_size),
     }

@@ -16,7 +16,7 @@ def describe(positions: Dict[int, Optional[Position]], seconds: float, reporter:
         cells = (
             ("?", "no answer", "") if position is None else (str(position.steps), *position[1:3])
         )
-        rows.append((ranks_text(ranks), *cells))  # type: ignore[arg-type]
+        rows.append((ranks_text(ranks), *cells))
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     heading = f"Rank {reporter} has waited {seconds:g} s for the others, and keeps waiting."

@@ -302,8 +302,12 @@ def test_one_host_synchronisation_and_no_kernel_for_each_parameter(level):
     amp.initialize(model, optimizer, opt_level=level, verbosity=0)
     block = amp.scale_loss(sum(parameter.sum() for parameter in model) / 64, optimizer)
     block.__enter__().backward()
+    reads = []
+    for name in ("__bool__", "__float__", "item", "tolist"):
+        read = getattr(torch.Tensor, name)
+        setattr(torch.Tensor, name, lambda tensor, read=read: reads.append(read) or read(tensor))
     with torch.autograd.profiler.profile() as profile:
         block.__exit__(None, None, None)
     calls = [event.name for event in profile.function_events if event.cpu_parent is None]
     assert len([name for name in calls if "empty" not in name]) < 20
-    assert len([name for name in calls if name in ("aten::is_nonzero", "aten::item")]) == 1
+    assert len(reads) == 1

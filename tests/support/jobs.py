@@ -4,6 +4,7 @@ Ranks are forked from a server that has imported torch but not ddp_compat, so a 
 milliseconds to start, and a rank without the shim has never loaded it.
 """
 
+import contextlib
 import datetime
 import multiprocessing
 import os
@@ -129,7 +130,8 @@ def run(
         finally:
             for process in processes:
                 if process.exitcode is None:
-                    os.kill(process.pid, 9)
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(process.pid, 9)
                 process.join()
         files = [pathlib.Path(folder, f"result{rank}") for rank in range(ranks)]
         results = [

@@ -6,6 +6,7 @@ outputs that it cannot look into. So a step can instead be reduced after its bac
 ``delay_allreduce``. The first step always is, and shows whether later ones can overlap.
 """
 
+import warnings
 import weakref
 from typing import Any, Dict, Optional, Set
 
@@ -34,7 +35,7 @@ class _LateReduction:
             known = self._hooked.get(id(parameter))
             if parameter.requires_grad and (known is None or known() is not parameter):
                 self._hooked[id(parameter)] = weakref.ref(parameter)
-                parameter.register_hook(self._hook_for(id(parameter)))  # type: ignore[no-untyped-call]
+                parameter.register_hook(self._hook_for(id(parameter)))
         if self.can_overlap is None:
             nodes = autograd.nodes_behind(ddp.tensors_in(output))
             self._found_from_outputs = {id(n.variable) for n in nodes if hasattr(n, "variable")}
@@ -46,7 +47,7 @@ class _LateReduction:
                     autograd.after_this_backward(self._reduce)
                 self._arrived.add(key)
 
-        return torch.utils.hooks.unserializable_hook(on_gradient)  # type: ignore[no-untyped-call]
+        return torch.utils.hooks.unserializable_hook(on_gradient)
 
     def _reduce(self) -> None:
         """Under reentrant checkpointing this can run early, and then runs again."""
@@ -88,6 +89,8 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         if shared_param is not None:
             raise ValueError("apex dropped shared_param: shared parameters need no option.")
         megabytes = max(1, round(message_size * 4 / 2**20))  # message_size counts elements
+        # torch's advice to turn the search off is none that the script could follow.
+        warnings.filterwarnings("ignore", "find_unused_parameters=True was specified")
         with ddp.ignoring_buffers(module):
             super().__init__(module, bucket_cap_mb=megabytes, find_unused_parameters=True)
         self.broadcast_buffers = False
@@ -103,13 +106,13 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():
-            return super().forward(*inputs, **kwargs)  # type: ignore[no-untyped-call]
+            return super().forward(*inputs, **kwargs)
         late = _late_reductions.get(self) or _late_reductions.setdefault(self, _LateReduction(self))
         if late.can_overlap and not self.delay_allreduce and self.require_backward_grad_sync:
             late.expected = False
-            return super().forward(*inputs, **kwargs)  # type: ignore[no-untyped-call]
+            return super().forward(*inputs, **kwargs)
         with self.no_sync():
-            output = super().forward(*inputs, **kwargs)  # type: ignore[no-untyped-call]
+            output = super().forward(*inputs, **kwargs)
         late.expect(self.module, output)
         return output
 
