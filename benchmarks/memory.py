@@ -30,7 +30,9 @@ def large_model():
         del wrapper
         side = "shim, after a repair" if ours else "stock"
         left = megabytes() - before
-        say(f"100 MB of weights, {side}: {held:.0f} MB; deleted, {left:.0f} MB, freed: {not weight()}")
+        say(
+            f"100 MB model, {side}: {held:.0f} MB; deleted: {left:.0f} MB; freed: {weight() is None}"
+        )
 
 
 def long_run():

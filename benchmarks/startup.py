@@ -1,4 +1,4 @@
-"""What importing costs, with torch and in a child that never loads it. Install the package first."""
+"""What importing costs, with torch and in a child that never loads it."""
 
 import os
 import subprocess

@@ -3,8 +3,8 @@
 import functools
 import os
 import sys
-from types import FrameType
-from typing import Iterator, Optional
+from types import FrameType, ModuleType
+from typing import Iterator, List, Optional
 
 _PLUMBING = ("ddp_compat", "torch", "apex", "wrapt", "importlib")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -46,3 +46,12 @@ def user_frame(innermost: Optional[FrameType] = None) -> FrameType:
 def user_line(innermost: Optional[FrameType] = None) -> str:
     frame = user_frame(innermost)
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def users_files() -> List[str]:
+    """The source of each imported module that is the user's own."""
+    modules = [
+        (name, module) for name, module in list(sys.modules.items()) if type(module) is ModuleType
+    ]
+    paths = [(name, vars(module).get("__file__") or "") for name, module in modules]
+    return [path for name, path in paths if path.endswith(".py") and _distance(name, path) == 0]

@@ -54,11 +54,19 @@ class Ledger:
     def set(self, owner: "Any", name: str, value: "Any") -> None:
         self._changes.append(_Change(owner, name, value))
 
-    def wrap(self, owner: "Any", name: str, around: "Around", also_in: "Any" = None) -> None:
+    def wrap(
+        self,
+        owner: "Any",
+        name: str,
+        around: "Around",
+        also_in: "Any" = None,
+        adapt: "Optional[Callable[[Any, Any], Any]]" = None,
+    ) -> None:
         """Route calls through ``around(original, args, kwargs)``.
 
-        ``also_in`` is a second module that exports the same function. The wrapper is a plain
-        function because torch.compile and TorchScript skip wrapt's proxies, and pickle fails.
+        ``also_in`` is a second module that exports the same function. ``adapt(wrapper, original)``
+        returns what to install. The wrapper is a plain function because torch.compile and
+        TorchScript skip wrapt's proxies, and pickle fails on them.
         """
         import functools
 
@@ -73,9 +81,10 @@ class Ledger:
         for extra in ("cache_clear", "cache_info"):  # lru_cache's, which wraps() leaves out
             if hasattr(original, extra):
                 setattr(wrapper, extra, getattr(original, extra))
-        self.set(owner, name, wrapper)
+        replacement = adapt(wrapper, original) if adapt else wrapper
+        self.set(owner, name, replacement)
         if getattr(also_in, name, None) is original:
-            self.set(also_in, name, wrapper)
+            self.set(also_in, name, replacement)
 
     def on_undo(self, cleanup: "Callable[[], object]") -> None:
         self._cleanups.append(cleanup)

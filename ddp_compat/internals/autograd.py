@@ -53,7 +53,7 @@ class _Handle(torch.autograd.Function):
 
 def handle_on(parameter: Tensor) -> Tensor:
     """A scalar whose graph leads to the parameter's present accumulator, and brings it nothing."""
-    handle: Tensor = _Handle.apply(parameter)
+    handle: Tensor = _Handle.apply(parameter)  # type: ignore[no-untyped-call]
     return handle
 
 

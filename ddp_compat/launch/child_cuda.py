@@ -11,6 +11,7 @@ from ..core import messages
 from ..core.callsite import user_line
 from ..core.ledger import Ledger
 from ..internals import cuda as cuda_internals
+from ..internals.compiler import skipped_when_compiling
 from .visible_devices import hides_all
 
 RECORD = "_DDP_COMPAT_SAW_CUDA"
@@ -22,8 +23,8 @@ class Lineage:
         self._recorded_by = 0
 
     def observe(self, cuda: Any, ledger: Ledger) -> None:
-        ledger.wrap(cuda, "is_available", self._around_question)
-        ledger.wrap(cuda, "device_count", self._around_question)
+        for question in ("is_available", "device_count"):
+            ledger.wrap(cuda, question, self._around_question, adapt=skipped_when_compiling)
         ledger.wrap(cuda, cuda_internals.START_FUNCTION, self._around_start)
 
     def _around_question(self, ask: Callable[..., Any], args: Tuple[Any, ...], kwargs: Any) -> Any:

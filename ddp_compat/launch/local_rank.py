@@ -4,10 +4,11 @@ import argparse
 import linecache
 import os
 import re
+import sys
 from typing import Any, Iterator, List, NamedTuple, Optional
 
 from ..core import findings
-from ..core.callsite import user_frame, user_line
+from ..core.callsite import user_frame, user_line, users_files
 
 _SPELLINGS = ("--local_rank", "--local-rank")
 
@@ -27,7 +28,7 @@ def as_declared(
     declared = next((spelling for spelling in _SPELLINGS if spelling in options), None)
     flags = list(_flags_in(parser, words))
     if declared is not None and not flags:
-        return _from_environment(options[declared], declared, words, namespace) + words
+        return _from_environment(parser, declared, words, namespace) + words
     words = list(words)
     for flag in reversed(flags):
         if any(option.startswith(flag.spelling) for option in options):
@@ -54,7 +55,8 @@ def _flags_in(parser: argparse.ArgumentParser, words: List[str]) -> Iterator[_Fl
             yield _Flag(at, at + (1 if equals else 2), spelling, value)
 
 
-def _from_environment(action: Any, declared: str, words: List[str], namespace: Any) -> List[str]:
+def _from_environment(parser: Any, declared: str, words: List[str], namespace: Any) -> List[str]:
+    action = parser._option_string_actions[declared]
     value = os.environ.get("LOCAL_RANK", "").strip()
     given = any(_could_name(word, declared) for word in words)
     preset: Optional[Any] = getattr(namespace, action.dest, action.default)
@@ -62,7 +64,13 @@ def _from_environment(action: Any, declared: str, words: List[str], namespace: A
         return []
     if not action.required and str(action.default) == value:
         return []
-    if action.required or not _script_reads_the_variable():
+    # A library's own parser, such as that of transformers, declares the option for the script.
+    maker = type(parser).__module__
+    from_library = (
+        maker != "argparse"
+        and getattr(sys.modules.get(maker), "__file__", None) not in users_files()
+    )
+    if action.required or not (from_library or _script_reads_the_variable()):
         _report(f"declares {declared}, which this launcher does not pass", "Set from LOCAL_RANK.")
     return [f"{declared}={value}"]
 
@@ -75,8 +83,11 @@ def _could_name(word: str, declared: str) -> bool:
 
 def _script_reads_the_variable() -> bool:
     """Then it is right as it stands, and declares the option only for older launchers."""
-    lines = linecache.getlines(user_frame().f_code.co_filename)
-    return any(re.search(r"(environ|getenv).*LOCAL_RANK", line) for line in lines)
+    paths = {user_frame().f_code.co_filename, *users_files()}
+    return any(
+        re.search(r"(environ|getenv).*LOCAL_RANK", "".join(linecache.getlines(path)))
+        for path in paths
+    )
 
 
 def _report(mismatch: str, repair: str) -> None:

@@ -82,7 +82,7 @@ def _check_possible(address: Address, backend: str) -> None:
 
 def _check_rank_is_free(address: Address) -> None:
     twins = [pid for rank, pid in roll_call.waiting_at(address) if rank == address.rank]
-    if set(twins) - {os.getpid()}:
+    if set(twins) - {os.getpid()} and address.world_size > 1:
         text = (
             f"two processes ({' and '.join(map(str, twins))}) claim rank {address.rank} at"
             f" {address}. Give each its own RANK, or end the one left from an earlier run."

@@ -12,8 +12,9 @@ from typing import Any, Dict, Optional
 class Board:
     def __init__(self, store: Any, topic: str) -> None:
         self._store = store
-        # torchrun can hand the same store to the next attempt.
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        # torchrun can hand the same store to the next attempt. Each machine counts its own.
+        one_machine = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE")
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") if one_machine else "0"
         self._prefix = f"ddp_compat/{attempt}/{topic}/"
 
     def count(self, key: str, add: int = 0) -> int:

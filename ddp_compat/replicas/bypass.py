@@ -17,7 +17,7 @@ from .digest import digests_of
 from .peers import checksum
 from .replica import Replica
 
-_FIRST_LOOK = 8
+_FIRST_LOOK = 50  # more than an attack or an inner loop usually takes
 _NAMED_PARAMETERS = 16  # those compared one by one; the rest are compared as one
 _STORE_PATIENCE_SECONDS = 2
 
@@ -26,14 +26,19 @@ _store_is_slow = False
 
 def note_backward(replica: Replica, wrapper: Any) -> None:
     replica.bypasses += 1
-    if not drift.is_watched(replica) or _store_is_slow:
+    if not drift.is_watched(replica) or not replica.averages_gradients() or _store_is_slow:
         return
     if replica.bypass_line is None:
         replica.bypass_line = user_line()
+    if replica.bypasses == 1 and replica.compared_in_bypass:
+        replica.watches_bypass = False  # it came back to the wrapper, so check-ins will do
+    if not replica.watches_bypass:
+        return
     if replica.bypasses == _FIRST_LOOK - 1:
         _catch_next_call(replica, wrapper.module)
     elif replica.bypasses % checkin.INTERVAL == _FIRST_LOOK:
         replica.call_catcher.undo()
+        replica.compared_in_bypass = True
         _compare_with_neighbours(replica)
 
 
@@ -60,7 +65,7 @@ def _compare_with_neighbours(replica: Replica) -> None:
     for rank, theirs in _trade(replica, mine).items():
         differing = [at for at, pair in enumerate(zip(mine, theirs)) if pair[0] != pair[1]]
         if differing:
-            replica.drifted = True
+            replica.watches_bypass = False
             name = names[min(differing[0], len(names) - 1)]
             name += " or a later parameter" if differing[0] == _NAMED_PARAMETERS else ""
             findings.report(

@@ -25,7 +25,7 @@ def around_cast(original: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dic
     finally:
         if _types_in(layer) != before:
             for replica in owners:
-                _note(replica)
+                _note(replica, layer)
 
 
 def _types_in(layer: nn.Module) -> List[Tuple[Any, Any]]:
@@ -43,10 +43,13 @@ def _prepare(replica: Replica, parameters: List[Tensor]) -> None:
                 parameter.grad = parameter.grad.data
 
 
-def _note(replica: Replica) -> None:
+def _note(replica: Replica, layer: nn.Module) -> None:
     # Of "half ... float", name the first; of "double ... half" a step apart, the second.
     if not replica.cast_since_review:
         replica.cast_line = user_line()
         replica.cast_history = checksum((replica.cast_history, replica.steps, replica.cast_line))
     replica.cast_since_review = True
     replica.inventory.note_cast()
+    first = replica.inventory.first.parameter
+    if not replica.armed and any(parameter is first for parameter in modules.own_parameters(layer)):
+        replica.listener.listen_to([first])  # to notice training that bypasses the wrapper

@@ -1,4 +1,4 @@
-"""The check-in: three numbers from each rank, now and then, after a reduced backward pass."""
+"""The check-in: four numbers from each rank, now and then, after a reduced backward pass."""
 
 from typing import Any
 
@@ -29,13 +29,13 @@ def run(replica: Replica, wrapper: Any) -> None:
     if replica.cast_line:
         cast = _CAST_AND_RELAYING if replica.listener.relayed else _CAST
     digests = drift.digests_to_compare(replica)
-    numbers = [cast, replica.cast_history, drift.total(digests)]
-    casts, histories, totals = replica.peers.exchange(numbers, device)
+    numbers = [cast, replica.cast_history, *drift.summary(replica, digests)]
+    casts, histories, *summaries = replica.peers.exchange(numbers, device)
     # Frozen layers and buffers that were cast on every rank are as they should be.
     if _CAST_AND_RELAYING in casts or len(set(casts)) > 1:
         _repair_cast(replica, wrapper, _CAST_AND_RELAYING in casts, len(set(histories)) > 1)
     else:
-        drift.judge(replica, digests, totals)
+        drift.judge(replica, digests, *summaries)
     replica.cast_line, replica.cast_history = None, 0
 
 

@@ -27,7 +27,9 @@ def digests_of(parameters: Sequence[Tensor]) -> List[str]:
     numbers = []
     for parameter in parameters:
         data = parameter.data
-        whole_and_dense = type(data) is Tensor and not data.is_sparse
+        whole_and_dense = type(data) is Tensor and not (
+            data.is_sparse or getattr(data, "is_quantized", False)
+        )
         number = _digest(data) if whole_and_dense else _digest(torch.zeros(1, device=device))
         numbers.append(number if number.device == device else number.to(device))
     return list(map(repr, torch.stack(numbers).tolist()))

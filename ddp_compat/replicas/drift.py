@@ -11,30 +11,57 @@ from .peers import checksum
 from .replica import Replica
 
 _NOT_COMPARING = -1
+_CHANGING = "changing"
 _FAN_OUT = 16
 
 
 def is_watched(replica: Replica) -> bool:
-    wanted = "drift" in registry.patches and not replica.drifted
-    return wanted and replica.averages_gradients() and replica.peers.size > 1
+    return "drift" in registry.patches and replica.watches_drift and replica.peers.size > 1
 
 
 def digests_to_compare(replica: Replica) -> Optional[List[str]]:
-    return digests_of(replica.inventory.parameters()) if is_watched(replica) else None
+    if not is_watched(replica):
+        return None
+    parameters = [parameter for _, parameter in replica.inventory.all_at_wrap]
+    digests = digests_of(parameters)
+    for at, parameter in enumerate(parameters):
+        if id(parameter) not in replica.inventory.trained:
+            digests[at] = _while_unchanged(replica, id(parameter), digests[at])
+    return digests
 
 
-def total(digests: Optional[List[str]]) -> int:
-    return _NOT_COMPARING if digests is None else checksum(digests)
+def _while_unchanged(replica: Replica, key: int, digest: str) -> str:
+    """A frozen parameter that every rank keeps changing is each rank's own, like a buffer."""
+    before = replica.frozen_digests.get(key)
+    replica.frozen_digests[key] = digest if before in (None, digest) else _CHANGING
+    return _CHANGING if before is None else replica.frozen_digests[key]
 
 
-def judge(replica: Replica, digests: Optional[List[str]], totals: List[int]) -> None:
-    """Every rank calls this with the same totals, so all take part in the search or none."""
+def summary(replica: Replica, digests: Optional[List[str]]) -> List[int]:
+    """Of the weights, and of the gradients if a hook may have left them different on purpose."""
+    if digests is None:
+        return [_NOT_COMPARING, 0]
+    gradients = []
+    if not replica.averages_gradients():
+        gradients = [p.grad for p in replica.inventory.parameters() if p.grad is not None]
+        if replica.collectives_before is None or not gradients:
+            return [_NOT_COMPARING, 0]
+    return [checksum(digests), checksum(gradients and digests_of(gradients))]
+
+
+def judge(
+    replica: Replica, digests: Optional[List[str]], totals: List[int], gradients: List[int]
+) -> None:
+    """Every rank calls this with the same numbers, so all take part in the search or none."""
     if digests is None or _NOT_COMPARING in totals:
+        return
+    if len(set(gradients)) > 1:
+        replica.watches_drift = False
         return
     if len(set(totals)) == 1:
         replica.agreed_at, replica.bypass_line = replica.steps, None
         return
-    replica.drifted = True
+    replica.watches_drift = False
     start, end = 0, len(digests)
     while end - start > 1:
         width = -(-(end - start) // _FAN_OUT)
@@ -43,7 +70,7 @@ def judge(replica: Replica, digests: Optional[List[str]], totals: List[int]) -> 
         rows = replica.peers.exchange(parts, replica.inventory.first.device)
         first = next((part for part, row in enumerate(rows) if len(set(row)) > 1), 0)
         start, end, totals = edges[first], edges[first + 1], rows[first]
-    text = _describe(replica, list(replica.inventory.trained.values())[start].name, totals)
+    text = _describe(replica, replica.inventory.all_at_wrap[start][0], totals)
     findings.raise_if_strict("drift", text)
     if replica.peers.index == 0 or replica.bypass_line:
         messages.say("drift", text)
@@ -59,7 +86,7 @@ def _describe(replica: Replica, name: str, values: List[int]) -> str:
         " only. Do such things on every rank."
     )
     if replica.bypass_line:
-        cause = bypass_advice(replica)
+        cause += " Or else: " + bypass_advice(replica)
     return (
         f"The replicas have drifted apart by step {replica.steps} ({user_line()}): {name} is the"
         f" first parameter that differs between {sides}. {last_agreement(replica)} {cause}"

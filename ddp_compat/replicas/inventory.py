@@ -1,7 +1,6 @@
 """What a reducer was built on, and how the model has come to differ from that."""
 
 import weakref
-from itertools import chain
 from operator import attrgetter
 from typing import Any, Dict, List, NamedTuple, Optional
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..internals import ddp, modules
+from .outline import Outline
 
 _requires_grad = attrgetter("requires_grad")
 
@@ -31,38 +31,10 @@ class Changes(NamedTuple):
     added: List[Entry]
     frozen: List[Entry]
     removed: List[Entry]
+    has_new_layer: bool
 
     def dropped(self) -> List[Entry]:
         return self.frozen + self.removed
-
-
-class _Outline:
-    """Notices that a layer or parameter was added, removed or replaced.
-
-    It runs on every step, so it reads the modules' own tables through live views and never walks
-    the tree. Layers are held weakly: one may refer to the trainer, and so to the wrapper.
-    """
-
-    def __init__(self, root: nn.Module) -> None:
-        layers = list(root.modules())
-        self._parents = [weakref.ref(layer) for layer in layers if modules.child_table(layer)]
-        self._childless = [table for table in map(modules.child_table, layers) if not table]
-        self._parameter_views = [modules.parameter_table(layer).values() for layer in layers]
-        # An id can be reused once its object is freed, so hold one kind and watch the other.
-        self._parameters = list(chain.from_iterable(self._parameter_views))
-        self._freed: List[Any] = []
-        self._layers = {id(layer): weakref.ref(layer, self._freed.append) for layer in layers}
-        self._identities = self._read(root)
-
-    def _read(self, root: nn.Module) -> List[int]:
-        children = [modules.child_table(parent()).values() for parent in self._parents]
-        return list(map(id, chain([root], *children, *self._parameter_views)))
-
-    def includes(self, layer: nn.Module) -> bool:
-        return id(layer) in self._layers and self._layers[id(layer)]() is layer
-
-    def matches(self, root: nn.Module) -> bool:
-        return not self._freed and not any(self._childless) and self._read(root) == self._identities
 
 
 class Inventory:
@@ -74,13 +46,17 @@ class Inventory:
         self.trained: Dict[int, Entry] = {
             id(tensor): _entry(name, tensor) for name, tensor in self._named if id(tensor) in chosen
         }
+        self.all_at_wrap = self._named
+        self._first_layers = weakref.WeakValueDictionary(
+            {id(m): m for m in wrapper.module.modules()}
+        )
         self.first = next(iter(self.trained.values()))
         self._flags: List[bool] = []
         self._changes: Optional[Changes] = None
-        self._cut = False
+        self._cut = self._has_new_layer = False
 
     def _survey(self, wrapper: Any) -> None:
-        self._outline = _Outline(wrapper.module)
+        self._outline = Outline(wrapper.module)
         # Plain tensors are stand-ins that functional_call and the like put there for one call.
         self._named = [
             (name, tensor)
@@ -106,6 +82,10 @@ class Inventory:
         if not self._outline.matches(wrapper.module):
             self._survey(wrapper)
             self._flags = []
+            new = [
+                layer for layer in wrapper.module.modules() if id(layer) not in self._first_layers
+            ]
+            self._has_new_layer = any(map(modules.own_parameters, new))
         flags = list(map(_requires_grad, self._parameters))
         if not any(flags):
             return None  # wholly frozen, as a GAN's critic is: the reducer just sits this step out
@@ -126,6 +106,7 @@ class Inventory:
             ],
             frozen=[entry for entry in kept if not entry.parameter.requires_grad],
             removed=[entry for key, entry in self.trained.items() if key not in present],
+            has_new_layer=self._has_new_layer,
         )
         if changes.cast or changes.added or (changes.dropped() and not ddp.allows_unused(wrapper)):
             return changes

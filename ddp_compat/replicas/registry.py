@@ -34,5 +34,9 @@ def optimizers() -> List[Any]:
 
 def optimized() -> Set[int]:
     """The ids of the parameters that some optimizer holds."""
-    groups = [group for optimizer in optimizers() for group in optimizer.param_groups]
-    return {id(parameter) for group in groups for parameter in group["params"]}
+    held: Set[int] = set()
+    for optimizer in optimizers():
+        held.update(id(tensor) for group in optimizer.param_groups for tensor in group["params"])
+        # Under amp's O2 it holds copies in their place.
+        held.update(map(id, getattr(getattr(optimizer, "_amp_stash", None), "all_fp16_params", ())))
+    return held

@@ -1,6 +1,6 @@
 """Re-wrapping in place: the wrapper stays the same object and gets a new reducer."""
 
-from typing import Any, List
+from typing import Any, List, Optional
 
 import torch
 from torch import Tensor
@@ -47,6 +47,7 @@ def rebroadcast_optimizer_state(replica: Replica, wrapper: Any) -> None:
 def rebroadcast(replica: Replica, wrapper: Any) -> None:
     ddp.broadcast_from_rank_0(wrapper, replica.shared_tensors(wrapper))
     replica.agreed_at = replica.steps
+    replica.frozen_digests.clear()
 
 
 def rewrap(replica: Replica, wrapper: Any, trained: List[Tensor]) -> None:
@@ -60,7 +61,20 @@ def rewrap(replica: Replica, wrapper: Any, trained: List[Tensor]) -> None:
     replica.lays_out_buckets = True
 
 
-def meet_and_rewrap(replica: Replica, wrapper: Any, mistake: explain.Mistake) -> None:
+def _to_train(replica: Replica, wrapper: Any, changes: Optional[Changes]) -> List[Tensor]:
+    before = replica.inventory.trained
+    wanted = [parameter for _, parameter in ddp.named_parameters(wrapper)]
+    if changes is not None:
+        added = {id(entry.parameter) for entry in changes.added}
+        wanted = [p for p in wanted if id(p) in before or id(p) in added]
+    # Where unused parameters are allowed, keeping the frozen ones saves a re-wrap when they thaw.
+    kept = before if wrapper.find_unused_parameters else ()
+    return [parameter for parameter in wanted if parameter.requires_grad or id(parameter) in kept]
+
+
+def meet_and_rewrap(
+    replica: Replica, wrapper: Any, mistake: explain.Mistake, changes: Optional[Changes] = None
+) -> None:
     """For a change that every rank ought to have made, though none knows yet that they have."""
 
     def overdue(absent: List[int]) -> None:
@@ -72,9 +86,7 @@ def meet_and_rewrap(replica: Replica, wrapper: Any, mistake: explain.Mistake) ->
         )
 
     replica.peers.meet(mistake.what, overdue)
-    # Where unused parameters are allowed, keeping the frozen ones saves a re-wrap when they thaw.
-    kept = replica.inventory.trained if wrapper.find_unused_parameters else ()
-    trained = [p for _, p in ddp.named_parameters(wrapper) if p.requires_grad or id(p) in kept]
+    trained = _to_train(replica, wrapper, changes)
     if not models_match(replica, wrapper, trained):
         accounts = " ".join(replica.peers.brought_to_meeting()) or mistake.what
         problem = f"The ranks changed the model in different ways. {accounts} {mistake.fix}"
@@ -87,7 +99,7 @@ def before_forward(replica: Replica, wrapper: Any, changes: Changes) -> None:
     findings.raise_if_strict(mistake.patch, str(mistake))
     if replica.peers.topic is None:
         replica.peers.enrol("copy", checks_in=True)
-    meet_and_rewrap(replica, wrapper, mistake)
+    meet_and_rewrap(replica, wrapper, mistake, changes)
     messages.say(mistake.patch, f"{mistake} It has been wrapped afresh, in place.")
     _warn_of_stale_optimizer(replica, changes)
 

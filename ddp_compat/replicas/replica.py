@@ -1,7 +1,7 @@
 """All that is known of one live wrapper on this rank. None of it is stored on the wrapper."""
 
 import weakref
-from typing import Any, Callable, List, Optional
+from typing import Any, Callable, Dict, List, Optional
 
 from torch import Tensor
 
@@ -25,7 +25,10 @@ class Replica:
         self.collectives_before: Optional[int] = None  # the group's count, at that pass
 
         self.agreed_at = 0  # the last step at which the replicas were seen equal
-        self.drifted = False
+        self.watches_drift = True
+        self.frozen_digests: Dict[int, str] = {}
+        self.watches_bypass = True
+        self.compared_in_bypass = False
         self.bypasses = 0  # backward passes since a forward pass last went through the wrapper
         self.ran_backward = False  # since that forward pass
         self.bypass_line: Optional[str] = None
@@ -41,6 +44,8 @@ class Replica:
         self.listener.close()
         self.listener.listen_to([self.inventory.first.parameter])
         self.hears_all = False
+        if ddp.allows_unused(wrapper):  # then any one parameter may be the only one used
+            self.hear_all()
         self.armed = False  # the reducer will act on the next backward pass
         self.mid_reduction = False  # a further backward pass is to finish this step
         self.reviewed = False  # the model was checked for the forward pass now under way

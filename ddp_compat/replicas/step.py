@@ -22,13 +22,16 @@ def before_forward(replica: Replica, wrapper: Any) -> None:
 def _review(replica: Replica, wrapper: Any) -> None:
     replica.bypasses, replica.ran_backward = 0, False
     replica.thread = threading.get_ident()
+    if not replica.hears_all and ddp.allows_unused(wrapper):
+        replica.hear_all()  # the option can be set after the wrap
+    if not registry.patches:
+        replica.changes = None
+        return
     if not replica.cast_since_review and "recast" in registry.patches:
         _look_for_unseen_cast(replica)
-    changes = _enabled_part(replica.inventory.changes(wrapper))
+    changes = _ours_to_repair(replica, wrapper, replica.inventory.changes(wrapper))
     if replica.cast_since_review or changes is not replica.changes:
         _listen_for(replica, wrapper, changes)
-    if not replica.hears_all and ddp.allows_unused(wrapper):
-        replica.hear_all()  # any one parameter may be the only one used
 
 
 def _look_for_unseen_cast(replica: Replica) -> None:
@@ -43,10 +46,20 @@ def _look_for_unseen_cast(replica: Replica) -> None:
             replica.inventory.note_cast(beyond_relay=True)
 
 
-def _enabled_part(changes: Optional[Changes]) -> Optional[Changes]:
-    if changes is None or ("recast" if changes.cast else "regraft") in registry.patches:
+def _ours_to_repair(
+    replica: Replica, wrapper: Any, changes: Optional[Changes]
+) -> Optional[Changes]:
+    if changes is None or ("recast" if changes.cast else "regraft") not in registry.patches:
+        return None
+    if not changes.added or changes.removed or changes.has_new_layer:
         return changes
-    return None
+    # A blanket requires_grad = True thaws parameters that nothing will ever update.
+    optimized = registry.optimized()
+    updated_by_hand = optimized.isdisjoint(replica.inventory.trained)
+    if updated_by_hand or any(id(entry.parameter) in optimized for entry in changes.added):
+        return changes
+    still_matters = changes.cast or (changes.frozen and not wrapper.find_unused_parameters)
+    return changes._replace(added=[]) if still_matters else None
 
 
 def _listen_for(replica: Replica, wrapper: Any, changes: Optional[Changes]) -> None:
@@ -94,8 +107,6 @@ def on_arming(replica: Replica, wrapper: Any, outputs: List[Tensor]) -> Optional
     if not replica.reviewed:  # a subclass with a forward pass of its own
         _review(replica, wrapper)
     replica.reviewed = False
-    if replica.peers.topic is None:  # a copy: most are never trained, so it enrols only now
-        replica.peers.enrol("copy", checks_in=True)
     replica.owed = replica.changes
     if replica.owed is not None and replica.owed.cast:
         return None
@@ -124,6 +135,9 @@ def after_backward(replica: Replica, wrapper: Any, under_join: bool) -> None:
         checkin.report_round_trip(replica)
     replica.ran_backward = True
     shared = not under_join and _communicated(replica)
+    if shared and replica.peers.topic is None:  # a copy: until now, it may have been one rank's
+        replica.peers.enrol("copy", checks_in=True)
+        shared = False
     due = shared and checkin.is_due(replica.shared_steps + 1)
     replica.mid_reduction = (due or replica.lays_out_buckets) and not ddp.reduction_is_complete(
         wrapper
@@ -152,4 +166,6 @@ def _communicated(replica: Replica) -> bool:
     """A communication hook may skip the other ranks, which are then free to be anywhere."""
     if replica.comm_hook is None or replica.collectives_before is None or replica.peers.size == 1:
         return True
-    return replica.peers.collectives_issued() != replica.collectives_before
+    communicated = replica.peers.collectives_issued() != replica.collectives_before
+    replica.watches_drift &= communicated
+    return communicated

@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..core import imports, messages
 from ..core.ledger import Ledger
-from ..internals import compiler, ddp, groups, modules
+from ..internals import autograd, compiler, ddp, groups, modules
 from . import casts, registry, step
 from .peers import Peers
 from .replica import Replica
@@ -58,13 +58,18 @@ def _tap_wrappers(ledger: Ledger) -> None:
     ledger.wrap(DistributedDataParallel, "__init__", _around_wrap)
     ledger.wrap(DistributedDataParallel, "__setstate__", _around_copy)
     ledger.wrap(DistributedDataParallel, "forward", _around_forward)
-    ledger.wrap(torch.nn.Module, modules.CAST_METHOD, casts.around_cast)
+    ledger.wrap(
+        torch.nn.Module,
+        modules.CAST_METHOD,
+        casts.around_cast,
+        adapt=compiler.skipped_when_compiling,
+    )
     ledger.wrap(torch.optim.Optimizer, "__init__", _around_new_optimizer)
 
 
 def _tap_steps(ledger: Ledger) -> None:
     ledger.wrap(dist.Reducer, ddp.ARMING_METHOD, _around_arming)
-    ledger.wrap(torch.autograd, "backward", _around_backward)
+    ledger.wrap(torch.autograd, "backward", _around_backward, adapt=compiler.scripted_like)
     for method in ddp.COMM_HOOK_METHODS:
         if hasattr(DistributedDataParallel, method):
             around = functools.partial(_around_comm_hook, method)
@@ -79,7 +84,8 @@ def _tap_steps(ledger: Ledger) -> None:
 
 def _hide_from_compiler(dynamo: Any) -> None:
     with contextlib.suppress(Exception):  # traced, this code is slower but still right
-        compiler.never_trace(dynamo, "ddp_compat.core", "ddp_compat.internals", __package__)
+        internals = [module.__name__ for module in (autograd, ddp, groups, modules)]
+        compiler.never_trace(dynamo, "ddp_compat.core", "ddp_compat.replicas", *internals)
 
 
 imports.after_import(compiler.MODULE, _hide_from_compiler)

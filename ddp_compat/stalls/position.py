@@ -4,16 +4,18 @@ import linecache
 import re
 import time
 from types import FrameType
-from typing import NamedTuple, Optional, Tuple
+from typing import Any, List, NamedTuple, Optional, Tuple
 
 import torch
 
 from ..core.callsite import module_of, stack, user_frame, user_line
+from ..internals import groups
 from ..replicas import registry
 
 NOTHING = "nothing"
 BACKWARD = "backward"
 BARRIER = "barrier"
+GPU = "the GPU"
 REPAIR = "a repair"
 
 _WAIT_ON_WORK = re.compile(r"\.wait\(\s*\)")
@@ -33,9 +35,7 @@ def position_of(innermost: FrameType, steps: int) -> Position:
         # A mark that lives and dies with the call. Keeping the frame would keep its tensors.
         call = frame.f_locals.setdefault("ddp_compat_first_seen", time.monotonic())
     elif _waits_on_work(innermost):
-        waiting_in = "a collective"
-    elif _gpu_is_busy():
-        waiting_in = "the GPU"  # nccl only queues a collective; the wait shows at the next read
+        waiting_in, call = "a collective", groups.collectives_issued(groups.default_group())
     return Position(steps, waiting_in, user_line(innermost), call)
 
 
@@ -66,8 +66,20 @@ def _waits_on_work(innermost: FrameType) -> bool:
     )
 
 
-def _gpu_is_busy() -> bool:
-    if getattr(torch.cuda, "is_initialized", bool)():
-        devices = {replica.inventory.first.device for replica in list(registry.replicas.values())}
-        return any(not torch.cuda.default_stream(d).query() for d in devices if d.type == "cuda")
-    return False
+class GpuProgress:
+    """nccl only queues a collective, so a rank waits wherever it next reads from the GPU."""
+
+    def __init__(self) -> None:
+        self._markers: List[Any] = []
+        self._since = 0.0
+
+    def stuck_for(self) -> float:
+        """Seconds for which the GPU has not got as far as a marker that an earlier call queued."""
+        if all(marker.query() for marker in self._markers):
+            devices = {
+                replica.inventory.first.device for replica in list(registry.replicas.values())
+            }
+            gpus = [device for device in devices if device.type == "cuda"]
+            self._markers = [torch.cuda.default_stream(gpu).record_event() for gpu in gpus]
+            self._since = time.monotonic()
+        return time.monotonic() - self._since

@@ -15,7 +15,7 @@ from ..launch.address import Address, Unusable, arguments_of, resolve
 from ..replicas import registry
 from . import table
 from .poll import Poll
-from .position import NOTHING, REPAIR, Position, position_of
+from .position import GPU, NOTHING, REPAIR, GpuProgress, Position, position_of
 
 _LOOKS_TO_ANSWER = 4
 
@@ -58,6 +58,7 @@ class _Watchdog(threading.Thread):
         self._interval = min(max(self._patience / 10, 0.05), 5)
         self._starter = threading.get_ident()
         self._explained: Optional[Position] = None
+        self._gpu = GpuProgress()
 
     def run(self) -> None:
         steps, position = 0, None
@@ -76,11 +77,16 @@ class _Watchdog(threading.Thread):
 
     def _position(self, steps: int) -> Position:
         frames = sys._current_frames()
+        del frames[threading.get_ident()]  # or this frame would keep the others alive, in a cycle
         training = [replica.thread for replica in list(registry.replicas.values())]
         threads = [*training, self._starter, threading.main_thread().ident]
         return position_of(next(frames[t] for t in threads if t in frames), steps)
 
     def _look(self, position: Position, waited: float) -> None:
+        # Not sooner: a question to CUDA from this thread could spoil the capture of a graph.
+        long_still = position.waiting_in == NOTHING and waited >= self._patience / 2
+        if long_still and self._gpu.stuck_for() >= self._patience / 2:
+            position = position._replace(waiting_in=GPU)
         overdue = waited >= self._patience and position.waiting_in not in (NOTHING, REPAIR)
         overdue = overdue and position != self._explained
         try:

@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
-from ..support.marks import gpus
-from ..support.training import Model, Trainer, assert_broken, rank
+from ..support.marks import gpus, torch_from
+from ..support.training import Model, Trainer, assert_broken, rank, set_trainable
 
 
 def last_rank_errs(mistake, before=20, device="cpu"):
@@ -29,6 +29,32 @@ def test_warns_once_and_changes_nothing(mistake):
     first = "head.weight" if mistake == "checkpoint" else "stem.weight"
     assert outcome.said(first + " is the first", "ranks 0-1 and rank 2", "last agreed at step 16")
     assert len(outcome.messages) == 1
+
+
+def loads_a_frozen_layer_on_rank_0():
+    model = Model()
+    set_trainable(model.stem, False)
+    trainer = Trainer(DDP(model))
+    model.stem.bias.data += rank()
+    trainer.train(20)
+
+
+def test_a_frozen_layer():
+    assert run(loads_a_frozen_layer_on_rank_0).said("stem.bias is the first")
+
+
+def errs_under_a_hook_of_its_own():
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+    trainer = Trainer(DDP(Model()))
+    trainer.model.register_comm_hook(None, lambda state, bucket: allreduce_hook(None, bucket))
+    trainer.model.module.head.bias.data += rank()
+    trainer.train(1)
+
+
+@torch_from(1, 10)
+def test_under_a_hook_that_turns_out_to_average():
+    assert run(errs_under_a_hook_of_its_own).said("head.bias is the first")
 
 
 def deep(layers):
@@ -56,15 +82,15 @@ class Calls(Trainer):
         return self.model.module(self.batch()).pow(2).mean()  # the line to be named
 
 
-def trains_the_inner_module(before):
+def trains_the_inner_module(before, casts):
     wrapper = Trainer(DDP(Model())).train(before).model
-    return Calls(wrapper).train(20).record()
+    return Calls(wrapper.half().float() if casts else wrapper).train(60).record()
 
 
-@pytest.mark.parametrize("store, before", [("file", 0), ("tcp", 5)])
-def test_training_through_module_is_named_by_its_line(store, before):
-    assert_broken(trains_the_inner_module, before)
-    outcome = run(trains_the_inner_module, before, store=store)
+@pytest.mark.parametrize("store, before, casts", [("file", 0, False), ("tcp", 5, True)])
+def test_training_through_module_is_named_by_its_line(store, before, casts):
+    assert_broken(trains_the_inner_module, before, casts)
+    outcome = run(trains_the_inner_module, before, casts, store=store)
     line = Calls.loss.__code__.co_firstlineno + 1
     assert outcome.said(rf"test_drift.py:{line} trains through \.module", r"stem\.weight")
 

@@ -64,6 +64,12 @@ def test_a_correct_script_is_left_alone(script, declaration, arguments, local_ra
     assert (ours.status, ours.out, ours.err) == (stock.status, stock.out, stock.err)
 
 
+def test_filled_in_silence_if_a_module_of_the_script_reads_the_variable(script):
+    script("import os\ndef local_rank():\n    return os.environ['LOCAL_RANK']", "helpers.py")
+    finished = shimmed(script("import helpers" + PARSE.format(UNDERSCORE)), LOCAL_RANK=1)
+    assert (finished.out, finished.err) == (RANK_1, "")
+
+
 def test_a_flag_before_the_script_reaches_it(script):
     assert shimmed("--local-rank=1", script(PARSE.format(UNDERSCORE))).out == RANK_1
 

@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import time
+import weakref
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
-from ..support.marks import posix
+from ..support.marks import TORCH, posix
 from ..support.training import Model, Trainer, assert_untouched, rank
 
 QUICK = {"DDP_COMPAT_WAIT_SECONDS": 1.5}
@@ -82,11 +84,30 @@ def long_evaluation():
     for _ in range(40):
         time.sleep(0.05 * rank())
         dist.all_reduce(torch.ones(1))
+    for _ in range(40 * (TORCH >= (1, 10))):
+        time.sleep(0.05 * rank())
+        dist.all_reduce(torch.ones(1), async_op=True).wait()
     return trainer.train(2).record()
 
 
 def test_ranks_that_make_progress_without_steps_hear_nothing():
     assert_untouched(long_evaluation, store="tcp", **QUICK)
+
+
+def frees_what_a_watched_frame_held():
+    def linger():
+        tensor = torch.ones(1)
+        time.sleep(1)
+        return weakref.ref(tensor)
+
+    gc.disable()
+    reference = linger()
+    time.sleep(0.05)
+    return reference() is None
+
+
+def test_looking_in_keeps_nothing_alive():
+    assert run(frees_what_a_watched_frame_held, **QUICK).results == [True, True]
 
 
 def store_goes_away():

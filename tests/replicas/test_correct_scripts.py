@@ -87,6 +87,70 @@ def gan():
     return generator.record(), critic.record()
 
 
+def thaws_what_no_optimizer_holds():
+    model = Model(spare=True)
+    for layer in (model.stem, model.spare):
+        set_trainable(layer, False)
+    trainer = Trainer(DDP(model))
+    trainer.optimizer = torch.optim.SGD(model.head.parameters(), 0.1)
+    set_trainable(model, True)
+    return trainer.train().record()
+
+
+def adapts_through_module_and_restores():
+    trainer = Trainer(DDP(Model(buffers=False)))
+    for _ in range(5):
+        saved = copy.deepcopy(trainer.model.state_dict())
+        Trainer(trainer.model.module).train(10)
+        trainer.model.load_state_dict(saved)
+        trainer.train(1)
+    return trainer.record()
+
+
+def keeps_its_own_queue_in_a_frozen_parameter():
+    model = Model()
+    model.queue = nn.Parameter(torch.zeros(2), requires_grad=False)
+    trainer = Trainer(DDP(model))
+    for _ in range(20):
+        model.queue.data += trainer.train(1).batch().sum()
+    return trainer.record()
+
+
+def hook_that_averages_only_a_part():
+    def hook(state, bucket):
+        work = dist.all_reduce(bucket.buffer()[:3], async_op=True)
+        return work.get_future().then(lambda _: bucket.buffer())
+
+    wrapper = DDP(Model())
+    wrapper.register_comm_hook(None, hook)
+    return Trainer(wrapper).train(20).record()
+
+
+def rank_0_tries_out_a_copy():
+    wrapper = DDP(Model(buffers=False))
+    if rank() == 0:
+        copy.deepcopy(wrapper)(torch.ones(2, 3))
+    return Trainer(copy.deepcopy(wrapper)).train(20).record()
+
+
+class Moves(Model):
+    def forward(self, inputs):
+        return self.stem.to(inputs.device)(inputs) * (1 + torch.cuda.is_available())
+
+
+def compiled_whole_with_a_cast_inside():
+    return values([torch.compile(Moves(), backend="eager", fullgraph=True)(torch.ones(2, 3))])
+
+
+def backward_in_torchscript():
+    def differentiate(tensor):
+        torch.autograd.backward([tensor.sum()])
+
+    tensor = torch.ones(2, requires_grad=True)
+    torch.jit.script(differentiate)(tensor)
+    return tensor.grad.tolist()
+
+
 def freezes_where_unused_parameters_are_allowed():
     trainer = Trainer(DDP(Model(), find_unused_parameters=True))
     for trainable in (False, True, False):
@@ -151,7 +215,7 @@ def uneven_inputs_under_join():
 
 def averages_gradients_by_hand():
     trainer = Trainer(DDP(Model(buffers=False)))
-    for _ in range(20):
+    for _ in range(60):
         trainer.optimizer.zero_grad()
         trainer.loss(trainer.model.module).backward()
         for parameter in trainer.model.parameters():
@@ -162,7 +226,7 @@ def averages_gradients_by_hand():
 
 def rank_0_fine_tunes_alone():
     trainer = Trainer(DDP(Model())).train()
-    return trainer.train(20 * (rank() == 0), trainer.model.module).record()
+    return trainer.train(60 * (rank() == 0), trainer.model.module).record()
 
 
 def ignored_parameters():
@@ -243,6 +307,13 @@ def scripted():
         frozen_teacher_cast_on_every_rank,
         attaches_a_layer_that_it_never_trains,
         gan,
+        thaws_what_no_optimizer_holds,
+        adapts_through_module_and_restores,
+        keeps_its_own_queue_in_a_frozen_parameter,
+        case(hook_that_averages_only_a_part, since=(1, 10)),
+        case(rank_0_tries_out_a_copy, since=(1, 9)),
+        case(compiled_whole_with_a_cast_inside, since=(2, 9)),
+        case(backward_in_torchscript, since=(1, 7)),
         freezes_where_unused_parameters_are_allowed,
         stops_a_gradient_by_freezing_for_one_pass,
         case(one_backward_pass_for_each_head, since=(1, 7)),

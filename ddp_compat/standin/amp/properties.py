@@ -59,7 +59,9 @@ def _refuse_contradictions(level: str, given: Dict[str, Any]) -> None:
         if given.get("patch_torch_functions"):
             raise RuntimeError("patch_torch_functions=True is only for opt_level='O1'.")
         return
-    refused: List[str] = [name for name in ("keep_batchnorm_fp32", "master_weights") if name in given]
+    refused: List[str] = [
+        name for name in ("keep_batchnorm_fp32", "master_weights") if name in given
+    ]
     if given.get("cast_model_type", False) not in (False, torch.float32):
         refused.append("cast_model_type")
     if refused:

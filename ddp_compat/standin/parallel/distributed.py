@@ -23,40 +23,43 @@ class _LateReduction:
     def __init__(self, wrapper: "DistributedDataParallel") -> None:
         self._wrapper = weakref.ref(wrapper)
         self._hooked: Dict[int, Any] = {}
-        self._arrived: Set[int] = set()
+        self._queued = False
         self._found_from_outputs: Set[int] = set()
         self.expected = False
         self.can_overlap: Optional[bool] = None
 
     def expect(self, module: nn.Module, output: Any) -> None:
         self.expected = True
-        self._arrived.clear()
+        self._queued = False
         for parameter in module.parameters():
             known = self._hooked.get(id(parameter))
             if parameter.requires_grad and (known is None or known() is not parameter):
                 self._hooked[id(parameter)] = weakref.ref(parameter)
-                parameter.register_hook(self._hook_for(id(parameter)))
+                parameter.register_hook(self._new_hook())
         if self.can_overlap is None:
             nodes = autograd.nodes_behind(ddp.tensors_in(output))
             self._found_from_outputs = {id(n.variable) for n in nodes if hasattr(n, "variable")}
 
-    def _hook_for(self, key: int) -> Any:
+    def _new_hook(self) -> Any:
         def on_gradient(gradient: Tensor) -> None:
-            if self.expected:
-                if not self._arrived:
-                    autograd.after_this_backward(self._reduce)
-                self._arrived.add(key)
+            if self.expected and not self._queued:
+                self._queued = True
+                autograd.after_this_backward(self._reduce)
 
         return torch.utils.hooks.unserializable_hook(on_gradient)
 
     def _reduce(self) -> None:
         """Under reentrant checkpointing this can run early, and then runs again."""
-        arrived, self._arrived = self._arrived, set()
+        self._queued = False
         wrapper = self._wrapper()
         if wrapper is None or not wrapper.require_backward_grad_sync:
             return
-        self.can_overlap = self.can_overlap is not False and arrived <= self._found_from_outputs
-        ready = [p for p in wrapper.module.parameters() if p.requires_grad and p.grad is not None]
+        trained = [
+            parameter for parameter in wrapper.module.parameters() if parameter.requires_grad
+        ]
+        if self.can_overlap is None:
+            self.can_overlap = self._found_from_outputs.issuperset(map(id, trained))
+        ready = [parameter for parameter in trained if parameter.grad is not None]
         if ready:
             with autograd.requiring_grad(ready):
                 handles = [autograd.handle_on(parameter) for parameter in ready]
@@ -105,14 +108,15 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
             self.register_comm_hook(None, _Summing(divisor, allreduce_always_fp32).hook)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        forward: Any = super().forward
         if not torch.is_grad_enabled():
-            return super().forward(*inputs, **kwargs)
+            return forward(*inputs, **kwargs)
         late = _late_reductions.get(self) or _late_reductions.setdefault(self, _LateReduction(self))
         if late.can_overlap and not self.delay_allreduce and self.require_backward_grad_sync:
             late.expected = False
-            return super().forward(*inputs, **kwargs)
+            return forward(*inputs, **kwargs)
         with self.no_sync():
-            output = super().forward(*inputs, **kwargs)
+            output = forward(*inputs, **kwargs)
         late.expect(self.module, output)
         return output
 
