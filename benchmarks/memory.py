@@ -30,9 +30,7 @@ def large_model():
         del wrapper
         side = "shim, after a repair" if ours else "stock"
         left = megabytes() - before
-        say(
-            f"100 MB model, {side}: {held:.0f} MB; deleted: {left:.0f} MB; freed: {weight() is None}"
-        )
+        say(f"100 MB, {side}: {held:.0f} MB; deleted: {left:.0f} MB; freed: {weight() is None}")
 
 
 def long_run():

@@ -168,21 +168,30 @@ def finish_bucket_layout(wrapper: Any) -> None:
         wrapper._has_rebuilt_buckets = True
 
 
+def reducer_can_be_asked(wrapper: Any) -> bool:
+    """Whether ``reduction_is_complete`` is exact, and communicates nothing."""
+    return hasattr(wrapper.reducer, "_check_reducer_finalized")
+
+
 def reduction_is_complete(wrapper: Any) -> bool:
     """False between two backward passes that each reach a part of the model.
 
-    Before torch 1.7 the reducer cannot be asked.
+    Before torch 2.1 the answer comes with a new reducer's broadcast; before 1.7 it is always True.
     """
+    ask = getattr(wrapper.reducer, "_check_reducer_finalized", None)
     try:
-        if hasattr(wrapper.reducer, "_check_reducer_finalized"):
-            wrapper.reducer._check_reducer_finalized()
-        else:
-            finish_bucket_layout(wrapper)
+        ask() if ask else finish_bucket_layout(wrapper)
     except RuntimeError as error:
-        if "finished reduction" not in str(error):
+        if not ask and "finished reduction" not in str(error):
             raise
         return False
     return True
+
+
+def in_order_of_arrival(wrapper: Any, trained: List[Tensor]) -> List[Tensor]:
+    """By the times that the reducer noted for their latest gradients."""
+    times = dict(zip(map(id, trained), wrapper.reducer.get_backward_stats()))
+    return sorted(trained, key=lambda parameter: times.get(id(parameter), 0))
 
 
 def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook]) -> None:

@@ -48,7 +48,7 @@ def _note(replica: Replica, layer: nn.Module) -> None:
     if not replica.cast_since_review:
         replica.cast_line = user_line()
         replica.cast_history = checksum((replica.cast_history, replica.steps, replica.cast_line))
-    replica.cast_since_review = True
+    replica.cast_since_review, replica.routine = True, False
     replica.inventory.note_cast()
     first = replica.inventory.first.parameter
     if not replica.armed and any(parameter is first for parameter in modules.own_parameters(layer)):

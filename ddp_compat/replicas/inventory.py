@@ -46,6 +46,7 @@ class Inventory:
         self.trained: Dict[int, Entry] = {
             id(tensor): _entry(name, tensor) for name, tensor in self._named if id(tensor) in chosen
         }
+        self._untrained = [tensor for tensor in self._parameters if id(tensor) not in chosen]
         self.all_at_wrap = self._named
         self._first_layers = weakref.WeakValueDictionary(
             {id(m): m for m in wrapper.module.modules()}
@@ -56,7 +57,7 @@ class Inventory:
         self._cut = self._has_new_layer = False
 
     def _survey(self, wrapper: Any) -> None:
-        self._outline = Outline(wrapper.module)
+        self._outline = Outline(wrapper)
         # Plain tensors are stand-ins that functional_call and the like put there for one call.
         self._named = [
             (name, tensor)
@@ -78,10 +79,21 @@ class Inventory:
         self._flags = []
         self._cut = self._cut or beyond_relay
 
+    def looks_unchanged(self) -> bool:
+        """A fraction of the cost of ``changes``, but blind to the freezing of later parameters."""
+        first = self.first
+        return (
+            first.parameter.requires_grad
+            and first.parameter.dtype is first.dtype
+            and self._outline.is_current()
+            and not any(map(_requires_grad, self._untrained))
+        )
+
     def changes(self, wrapper: Any) -> Optional[Changes]:
-        if not self._outline.matches(wrapper.module):
+        if not self._outline.is_current():
             self._survey(wrapper)
             self._flags = []
+            self._untrained = [p for p in self._parameters if id(p) not in self.trained]
             new = [
                 layer for layer in wrapper.module.modules() if id(layer) not in self._first_layers
             ]

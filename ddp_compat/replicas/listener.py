@@ -47,6 +47,10 @@ class Listener:
 
         return on_gradient
 
+    def take_heard(self) -> List[Tensor]:
+        heard, self.heard = self.heard, {}
+        return list(heard.values())
+
     def keep_handles(self, parameters: Sequence[Tensor]) -> None:
         """Before a cast, while the reducer's accumulators can still be reached."""
         missing = [parameter for parameter in parameters if id(parameter) not in self._handles]

@@ -1,42 +1,51 @@
 """Notices that a layer or parameter was added, removed or replaced.
 
-This runs on every step, so it never walks the tree. It rereads the modules' own tables, all in one
-call: ``gc.get_referents`` lists what dicts hold several times faster than iterating them does.
+This runs on every step, so it never walks the tree. It holds the modules' own tables against
+copies, in one comparison that does not so much as touch an entry that is unchanged.
 """
 
-import gc
 import weakref
-from operator import is_
-from typing import Any, List
+from typing import Any, Dict, List, Optional, Tuple
 
 from torch import nn
 
 from ..internals import modules
 
+_live: "weakref.WeakSet[Outline]" = weakref.WeakSet()
+
 
 class Outline:
-    def __init__(self, root: nn.Module) -> None:
-        layers = list(root.modules())
-        self._root = id(root)
-        self._tables = [modules.parameter_table(layer) for layer in layers]
-        self._tables += [table for table in map(modules.child_table, layers) if not table]
-        self._contents = gc.get_referents(*self._tables)
-        # A layer may refer to the trainer, and so to the wrapper, so layers are known only by id.
-        # An id can be reused once its layer is freed, so that counts as a change.
-        self._freed: List[Any] = []
-        self._layers = {id(layer): weakref.ref(layer, self._freed.append) for layer in layers}
-        self._parents = [weakref.ref(layer) for layer in layers if modules.child_table(layer)]
-        self._children = self._read_children()
-
-    def _read_children(self) -> List[int]:
-        tables = [modules.child_table(parent()) for parent in self._parents]
-        return list(map(id, gc.get_referents(*tables)))
+    def __init__(self, wrapper: nn.Module) -> None:
+        layers = list(wrapper.modules())
+        self._layers = {id(layer): weakref.ref(layer) for layer in layers}
+        found = [*map(modules.parameter_table, layers), *map(modules.child_table, layers)]
+        tables = [table for table in found if isinstance(table, dict)]  # TorchScript's are fixed
+        self._snapshot: Optional[Tuple[List[Any], List[Any]]] = tables, list(map(dict, tables))
+        # Only these can compare equal to another tensor; larger ones raise.
+        self._scalars = [
+            (table, name, parameter)
+            for table in map(modules.parameter_table, layers)
+            if isinstance(table, dict)
+            for name, parameter in table.items()
+            if parameter is not None and parameter.numel() == 1
+        ]
+        _live.add(self)
 
     def includes(self, layer: nn.Module) -> bool:
         return id(layer) in self._layers and self._layers[id(layer)]() is layer
 
-    def matches(self, root: nn.Module) -> bool:
-        if self._freed or id(root) != self._root or self._read_children() != self._children:
+    def is_current(self) -> bool:
+        snapshot = self._snapshot
+        try:
+            if snapshot is None or snapshot[0] != snapshot[1]:
+                return False
+        except Exception:
             return False
-        contents = gc.get_referents(*self._tables)
-        return len(contents) == len(self._contents) and all(map(is_, contents, self._contents))
+        return not self._scalars or all(table[name] is held for table, name, held in self._scalars)
+
+
+def let_go_for_collection(phase: str, details: Dict[str, int]) -> None:
+    """For ``gc.callbacks``. A layer may refer to its trainer, and so keep its wrapper alive."""
+    if details["generation"] == 2 and phase == "start":
+        for outline in list(_live):
+            outline._snapshot = None

@@ -118,7 +118,7 @@ def after_backward(replica: Replica, wrapper: Any, changes: Changes, heard: List
     replica.reviewed = True
     ddp.arm(wrapper, replica.listener.handles(parameters))
     replica.listener.fire(parameters)
-    replica.listener.heard.clear()
+    replica.listener.take_heard()
     replica.armed = False
 
 

@@ -48,6 +48,9 @@ class Replica:
             self.hear_all()
         self.armed = False  # the reducer will act on the next backward pass
         self.mid_reduction = False  # a further backward pass is to finish this step
+        self.routine = False  # a glance will do before the next forward pass
+        self.glanced = False  # and did, for the step now under way
+        self.splits_backward = False
         self.reviewed = False  # the model was checked for the forward pass now under way
         self.changes: Optional[Changes] = None  # as of that check
         self.owed: Optional[Changes] = None  # to repair if the next backward pass trains

@@ -10,18 +10,23 @@ from . import bypass, checkin, registry, repair
 from .inventory import Changes, was_cast
 from .replica import Replica
 
+_STEPS_TO_SETTLE = 4
+
 
 def before_forward(replica: Replica, wrapper: Any) -> None:
     """Of a pass that records gradients."""
-    _review(replica, wrapper)
-    if replica.changes is not None and _cannot_wait(replica, wrapper, replica.changes):
-        repair.before_forward(replica, wrapper, replica.changes)
+    replica.bypasses, replica.ran_backward = 0, False
+    replica.thread = threading.get_ident()
+    replica.glanced = replica.routine and not replica.armed and replica.inventory.looks_unchanged()
+    if not replica.glanced:
+        _review(replica, wrapper)
+        if replica.changes is not None and _cannot_wait(replica, wrapper, replica.changes):
+            repair.before_forward(replica, wrapper, replica.changes)
     replica.reviewed = True
 
 
 def _review(replica: Replica, wrapper: Any) -> None:
-    replica.bypasses, replica.ran_backward = 0, False
-    replica.thread = threading.get_ident()
+    replica.routine = False
     if not replica.hears_all and ddp.allows_unused(wrapper):
         replica.hear_all()  # the option can be set after the wrap
     if not registry.patches:
@@ -105,6 +110,7 @@ def _lacking(changes: Optional[Changes]) -> List[str]:
 def on_arming(replica: Replica, wrapper: Any, outputs: List[Tensor]) -> Optional[List[Tensor]]:
     """Returns the outputs to arm the reducer with, or None to leave it unarmed."""
     if not replica.reviewed:  # a subclass with a forward pass of its own
+        replica.bypasses, replica.thread, replica.glanced = 0, threading.get_ident(), False
         _review(replica, wrapper)
     replica.reviewed = False
     replica.owed = replica.changes
@@ -120,38 +126,62 @@ def on_arming(replica: Replica, wrapper: Any, outputs: List[Tensor]) -> Optional
     return outputs
 
 
-def after_backward(replica: Replica, wrapper: Any, under_join: bool) -> None:
-    """Of a pass that reached this model."""
-    heard = list(replica.listener.heard.values())
+def after_backward(replica: Replica, wrapper: Any, heard: List[Tensor], under_join: bool) -> bool:
+    """Of a pass that reached this model. Returns whether it finished a step."""
+    if replica.glanced and replica.armed and not ddp.reduction_is_complete(wrapper):
+        heard = _look_for_freeze(replica, wrapper, heard)
     owed, replica.owed = replica.owed, None
+    bypassed, replica.ran_backward = replica.ran_backward, True
     if owed is not None and _matters(replica, wrapper, owed, heard):
         repair.after_backward(replica, wrapper, owed, heard)
     elif not replica.armed:
-        if replica.ran_backward:
+        if bypassed:
             bypass.note_backward(replica, wrapper)
-        replica.ran_backward = True
-        return
+        return False
     elif replica.listener.relayed and replica.cast_line:
         checkin.report_round_trip(replica)
-    replica.ran_backward = True
-    shared = not under_join and _communicated(replica)
+    return _finish_step(replica, wrapper, shared=not under_join and _communicated(replica))
+
+
+def _look_for_freeze(replica: Replica, wrapper: Any, heard: List[Tensor]) -> List[Tensor]:
+    """What a glance cannot see shows now, as a reducer left waiting. Returns what did arrive."""
+    replica.glanced = False
+    _review(replica, wrapper)
+    replica.owed = replica.changes
+    if replica.owed is None:
+        replica.splits_backward = True
+        return heard
+    arrived = ddp.in_order_of_arrival(wrapper, replica.inventory.parameters())
+    return [parameter for parameter in arrived if parameter.requires_grad]
+
+
+def _finish_step(replica: Replica, wrapper: Any, shared: bool) -> bool:
     if shared and replica.peers.topic is None:  # a copy: until now, it may have been one rank's
         replica.peers.enrol("copy", checks_in=True)
         shared = False
     due = shared and checkin.is_due(replica.shared_steps + 1)
-    replica.mid_reduction = (due or replica.lays_out_buckets) and not ddp.reduction_is_complete(
-        wrapper
-    )
-    if replica.mid_reduction:
-        return
-    replica.armed = False
+    if due or replica.lays_out_buckets:
+        replica.mid_reduction = not ddp.reduction_is_complete(wrapper)
+        if replica.mid_reduction:
+            replica.splits_backward = True
+            return False
+        if shared and replica.lays_out_buckets:
+            ddp.finish_bucket_layout(wrapper)
+    replica.armed = replica.mid_reduction = replica.lays_out_buckets = False
     replica.steps += 1
     replica.shared_steps += shared
-    if shared and replica.lays_out_buckets:
-        ddp.finish_bucket_layout(wrapper)
-    replica.lays_out_buckets = False
     if due:
         checkin.run(replica, wrapper)
+    if not replica.routine:
+        replica.routine = _is_routine(replica, wrapper)
+    return True
+
+
+def _is_routine(replica: Replica, wrapper: Any) -> bool:
+    """Whether a freeze is sure to show after backward, and nothing else to look like one."""
+    unsettled = replica.changes or replica.cast_since_review or replica.listener.relayed
+    unusual = unsettled or replica.splits_backward or ddp.has_static_graph(wrapper)
+    return replica.steps >= _STEPS_TO_SETTLE and not unusual and ddp.reducer_can_be_asked(wrapper)
 
 
 def _matters(replica: Replica, wrapper: Any, changes: Changes, heard: List[Tensor]) -> bool:

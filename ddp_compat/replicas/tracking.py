@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import threading
 import weakref
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
@@ -13,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..core import imports, messages
 from ..core.ledger import Ledger
 from ..internals import autograd, compiler, ddp, groups, modules
-from . import casts, registry, step
+from . import casts, outline, registry, step
 from .peers import Peers
 from .replica import Replica
 
@@ -70,6 +71,8 @@ def _tap_wrappers(ledger: Ledger) -> None:
 def _tap_steps(ledger: Ledger) -> None:
     ledger.wrap(dist.Reducer, ddp.ARMING_METHOD, _around_arming)
     ledger.wrap(torch.autograd, "backward", _around_backward, adapt=compiler.scripted_like)
+    gc.callbacks.append(outline.let_go_for_collection)
+    ledger.on_undo(lambda: gc.callbacks.remove(outline.let_go_for_collection))
     for method in ddp.COMM_HOOK_METHODS:
         if hasattr(DistributedDataParallel, method):
             around = functools.partial(_around_comm_hook, method)
@@ -166,7 +169,7 @@ def _around_new_optimizer(original: Call, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _around_forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    replica = registry.replica_of(args[0])
+    replica = registry.replicas.get(id(args[0]))
     if replica is not None and torch.is_grad_enabled():
         step.before_forward(replica, args[0])
     return original(*args, **kwargs)
@@ -187,28 +190,26 @@ def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
     _in_backward.append(thread)
     try:
         result = original(*args, **kwargs)
-        stepped = False
-        for replica in _reached_by(thread):
-            wrapper, before = replica.wrapper(), replica.steps
-            if wrapper is not None:
-                step.after_backward(replica, wrapper, under_join=bool(_joins))
-            stepped = stepped or replica.steps > before
-        registry.steps_finished += stepped
-        return result
+    except BaseException:
+        _end_backward(thread, succeeded=False)
+        raise
+    _end_backward(thread, succeeded=True)
+    return result
+
+
+def _end_backward(thread: int, succeeded: bool) -> None:
+    stepped = False
+    try:
+        for replica in list(registry.replicas.values()):
+            # On a GPU, a nested pass runs in another thread than the pass around it.
+            ours = replica.thread == thread or len(_in_backward) == 1
+            if ours and (replica.listener.heard or replica.mid_reduction):
+                wrapper, heard = replica.wrapper(), replica.listener.take_heard()
+                if succeeded and wrapper is not None:
+                    stepped |= step.after_backward(replica, wrapper, heard, bool(_joins))
     finally:
-        for replica in _reached_by(thread):
-            replica.listener.heard.clear()
         _in_backward.remove(thread)
-
-
-def _reached_by(thread: int) -> List[Replica]:
-    """On a GPU, a nested pass runs in another thread than the pass around it."""
-    alone = len(_in_backward) == 1
-    return [
-        replica
-        for replica in list(registry.replicas.values())
-        if (replica.listener.heard or replica.mid_reduction) and (alone or replica.thread == thread)
-    ]
+    registry.steps_finished += stepped
 
 
 def _around_join_entry(original: Call, args: Args, kwargs: Kwargs) -> Any:

@@ -30,6 +30,10 @@ def replace_parameter(model):
     model.head.bias = nn.Parameter(torch.randn(2))
 
 
+def replace_scalar(model):
+    model.head.gain = nn.Parameter(model.head.gain.detach().clone())
+
+
 def remove_layer(model):
     model.head = model.head[0]
 
@@ -39,6 +43,8 @@ CHANGES = {
     "freeze": lambda model: set_trainable(model.stem, False),
     "replace head": replace_head,
     "replace parameter": replace_parameter,
+    "replace scalar": replace_scalar,
+    "freeze head": lambda model: set_trainable(model.head, False),
     "add layer": add_layer,
     "remove layer": remove_layer,
     "assign": lambda model: model.load_state_dict(
@@ -48,13 +54,16 @@ CHANGES = {
 NAMES = [*list(CHANGES)[:-1], case("assign", since=(2, 1))]
 
 
-def changed_after(fixed, change, steps=3, buffers=False, option=None):
+def changed_after(fixed, change, steps=6, buffers=False, option=None):
     options = {option: True} if option else {}
     model = Model(buffers)
     if change == "unfreeze":
         set_trainable(model.stem, False)
     if change == "remove layer":
         add_layer(model)
+    if change == "replace scalar":
+        model.head.gain = nn.Parameter(torch.ones(1))
+        model.head.register_forward_hook(lambda head, inputs, output: output * head.gain)
     wrapper = DDP(model, **options)
     Trainer(wrapper).train(steps)
     if fixed:
@@ -65,21 +74,21 @@ def changed_after(fixed, change, steps=3, buffers=False, option=None):
     return Trainer(wrapper).train().record()
 
 
-@pytest.mark.parametrize("steps, buffers", [(0, True), (3, False)])
+@pytest.mark.parametrize("steps, buffers", [(0, True), (6, False)])
 @pytest.mark.parametrize("change", NAMES)
 def test_as_if_wrapped_afresh(change, steps, buffers):
     assert_broken(changed_after, False, change, steps, buffers)
     outcome = assert_as_if_fixed(changed_after, change, steps, buffers)
-    assert outcome.said(r"regraft\] On rank 1", r"(stem|head\S*)\.(weight|bias)", r"\.py:\d+")
+    assert outcome.said(r"regraft\] On rank 1", r"(stem|head\S*)\.(weight|bias|gain)", r"\.py:\d+")
     assert len(outcome.messages) == 2
 
 
-@pytest.mark.parametrize("change", ["unfreeze", "freeze", "replace head"])
+@pytest.mark.parametrize("change", ["unfreeze", "freeze", "freeze head", "replace head"])
 def test_three_ranks(change):
     assert_as_if_fixed(changed_after, change, ranks=3)
 
 
-@pytest.mark.parametrize("change", ["unfreeze", "freeze", "replace head"])
+@pytest.mark.parametrize("change", ["unfreeze", "freeze", "freeze head", "replace head"])
 @pytest.mark.parametrize(
     "option",
     [
@@ -89,9 +98,9 @@ def test_three_ranks(change):
     ],
 )
 def test_with_each_option(option, change):
-    if (option, change) == ("find_unused_parameters", "freeze"):
+    if option == "find_unused_parameters" and change.startswith("freeze"):
         pytest.skip("that is correct as it stands")
-    assert_as_if_fixed(changed_after, change, 3, False, option)
+    assert_as_if_fixed(changed_after, change, 6, False, option)
 
 
 def unfrozen_in_eval_mode():

@@ -15,11 +15,19 @@ from ..support.jobs import run
 from ..support.marks import TORCH
 from ..support.training import Model, Trainer, rank, set_trainable
 
-ON_ANY_RANKS = ["round trip", "layer round trip", "switch dtype", "freeze", "unfreeze", "nudge"]
+ON_ANY_RANKS = [
+    "round trip",
+    "layer round trip",
+    "switch dtype",
+    "freeze",
+    "freeze head",
+    "unfreeze",
+    "nudge",
+]
 ON_ALL_RANKS = ["train", "train", "evaluate", "validate with gradients"] + ["no_sync"] * (
     TORCH > (1, 1)
 )
-NEED_EVERY_RANK = {"switch dtype", "freeze", "unfreeze", "nudge"}
+NEED_EVERY_RANK = {"switch dtype", "freeze", "freeze head", "unfreeze", "nudge"}
 
 
 def draw(seed):
@@ -45,8 +53,9 @@ def act(trainer, action, count):
     elif action == "switch dtype":
         wrapper.to(torch.float64 if dtype == torch.float32 else torch.float32)
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict())
-    elif action in ("freeze", "unfreeze"):
-        set_trainable(model.stem, action == "unfreeze")
+    elif "freeze" in action:
+        set_trainable(model.stem, action != "freeze")
+        set_trainable(model.head, action != "freeze head")
     elif action == "nudge":
         model.head.bias.data += 0.01
     elif action == "train":

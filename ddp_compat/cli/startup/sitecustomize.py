@@ -10,13 +10,11 @@ import sys
 def _import_shim(package):
     # type: (str) -> None
     """By its location: the runner may have found it in a folder that this process does not see."""
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec
-
-    spec = PathFinder.find_spec("ddp_compat", [os.path.dirname(package)])
-    assert spec is not None and spec.loader is not None
-    module = sys.modules["ddp_compat"] = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    sys.path.insert(0, os.path.dirname(package))
+    try:
+        __import__("ddp_compat")
+    finally:
+        sys.path.remove(os.path.dirname(package))
 
 
 def _start():
@@ -25,7 +23,7 @@ def _start():
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     installation = repr((os.path.realpath(sys.prefix), sys.hexversion))
     try:
-        if os.environ.get("_DDP_COMPAT_PYTHON") == installation and "ddp_compat" not in sys.modules:
+        if os.environ.get("_DDP_COMPAT_PYTHON") == installation:
             _import_shim(os.path.dirname(os.path.dirname(here)))
     finally:
         this_module = sys.modules.pop("sitecustomize")  # Python 2 empties a module that is freed
