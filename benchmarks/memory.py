@@ -19,7 +19,7 @@ def megabytes():
 
 
 def large_model():
-    for ours in (False, True, False, True):  # the first two warm the allocator and the imports
+    for turn, ours in enumerate((False, True) * 2):
         (ddp_compat.enable if ours else ddp_compat.disable)()
         before = megabytes()
         wrapper = DistributedDataParallel(make_model(tensors=50, width=1024))
@@ -28,6 +28,8 @@ def large_model():
         seconds(stepper(wrapper, batch=2), 5)
         held, weight = megabytes() - before, weakref.ref(wrapper.module[0].weight)
         del wrapper
+        if turn < 2:  # these only warm the allocator and the imports
+            continue
         side = "shim, after a repair" if ours else "stock"
         left = megabytes() - before
         say(f"100 MB, {side}: {held:.0f} MB; deleted: {left:.0f} MB; freed: {weight() is None}")

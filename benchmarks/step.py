@@ -2,59 +2,69 @@
 
 import argparse
 import gc
+import random
 import statistics
-import time
 
 from common import compare, make_model, on_ranks, say, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
-from ddp_compat.replicas import checkin, step
+from ddp_compat.replicas import checkin, tracking
 
-WARM_UP = 17  # past the early check-ins; each timed block then holds one regular check-in
-
-
-def time_inside_the_shim():
-    """A second view, steadier than a difference of two large numbers. It leaves out the taps."""
-    spent = [0.0]
-
-    def timed(function):
-        def wrapper(*args, **kwargs):
-            started = time.perf_counter()
-            result = function(*args, **kwargs)
-            spent[0] += time.perf_counter() - started
-            return result
-
-        return wrapper
-
-    for name in ("before_forward", "on_arming", "after_backward"):
-        setattr(step, name, timed(getattr(step, name)))
-    return spent
+WARM_UP = 17  # past the early check-ins; every block of INTERVAL steps then holds one
 
 
-def main(tensors, rounds):
-    model, spent, inside = make_model(tensors), time_inside_the_shim(), []
+def in_blocks(model, rounds):
+    """End to end, with a fresh wrapper for each block. Too noisy to resolve one per cent."""
 
     def measure(ours):
         gc.collect()  # the last wrapper must be gone, or disable() would leave its taps
         model.double().float()  # and so must its hooks
         (ddp_compat.enable if ours else ddp_compat.disable)()
-        train = stepper(DistributedDataParallel(model))
-        seconds(train, WARM_UP)
-        spent[0] = 0.0
-        result = seconds(train, checkin.INTERVAL)
-        inside.extend([spent[0] / checkin.INTERVAL] * ours)
-        return result
+        step = stepper(DistributedDataParallel(model))
+        seconds(step, WARM_UP)
+        return seconds(step, checkin.INTERVAL)
 
-    compare("step, stock against shim", measure, rounds)
-    micro = sorted(value * 1e6 for value in inside)
-    say(f"inside the shim: {statistics.median(micro):.0f} us ({micro[0]:.0f} to {micro[-1]:.0f})")
+    compare("in blocks, stock against shim", measure, rounds)
+
+
+def step_by_step(model, rounds):
+    """Pairs of neighbouring steps, for one of which the taps only pass calls on."""
+    ddp_compat.enable()
+    step, order = stepper(DistributedDataParallel(model)), random.Random(0)
+    seconds(step, checkin.INTERVAL)
+
+    def pair():
+        timed = {}
+        for ours in order.sample([False, True], 2):
+            tracking._patch_taps.open = tracking._step_taps.open = ours
+            timed[ours] = seconds(step)
+        return timed[False], timed[True] - timed[False]
+
+    blocks = [[pair() for _ in range(checkin.INTERVAL)] for _ in range(rounds)]
+    stock = statistics.median(base for block in blocks for base, _ in block)
+    usual = sorted(extra for block in blocks for _, extra in block[:-1])
+    check_in = statistics.median(block[-1][1] for block in blocks)
+    # The median, between the ranks that bound it with 95% confidence.
+    middle, reach = len(usual) // 2, round(len(usual) ** 0.5)
+    low, added, high = (
+        usual[middle + offset] + check_in / checkin.INTERVAL for offset in (-reach, 0, reach)
+    )
+    say(
+        f"step by step: {stock * 1e3:.2f} ms + {added * 1e6:.0f} us ({low * 1e6:.0f} to"
+        f" {high * 1e6:.0f}); ratio {1 + added / stock:.4f}; a check-in: {check_in * 1e3:.1f} ms"
+    )
+
+
+def main(tensors, rounds, blocks):
+    (in_blocks if blocks else step_by_step)(make_model(tensors), rounds)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tensors", type=int, default=160)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--blocks", action="store_true", help="alternate disable() and enable()")
     options = parser.parse_args()
-    on_ranks(options.ranks, main, options.tensors, options.rounds)
+    on_ranks(options.ranks, main, options.tensors, options.rounds, options.blocks)

@@ -9,7 +9,7 @@ from . import drift, explain, repair
 from .replica import Replica
 
 _EARLY_STEPS = (1, 4, 16)  # most mistakes are made between the wrap and the first step
-INTERVAL = 80
+INTERVAL = 96  # as seldom as the promise of "within 100 steps" allows
 
 _NO_CAST, _CAST, _CAST_AND_RELAYING = range(3)
 

@@ -11,6 +11,7 @@ from torch import nn
 
 from ..internals import modules
 
+_EMPTY: Dict[str, Any] = {}
 _live: "weakref.WeakSet[Outline]" = weakref.WeakSet()
 
 
@@ -20,7 +21,8 @@ class Outline:
         self._layers = {id(layer): weakref.ref(layer) for layer in layers}
         found = [*map(modules.parameter_table, layers), *map(modules.child_table, layers)]
         tables = [table for table in found if isinstance(table, dict)]  # TorchScript's are fixed
-        self._snapshot: Optional[Tuple[List[Any], List[Any]]] = tables, list(map(dict, tables))
+        copies = [dict(table) if table else _EMPTY for table in tables]
+        self._snapshot: Optional[Tuple[List[Any], List[Any]]] = (tables, copies)
         # Only these can compare equal to another tensor; larger ones raise.
         self._scalars = [
             (table, name, parameter)

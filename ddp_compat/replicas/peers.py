@@ -65,12 +65,11 @@ class Peers:
 
     def exchange(self, numbers: Sequence[int], device: torch.device) -> List[List[int]]:
         """A collective. Returns, for each number, every rank's value."""
-        table = torch.zeros(len(numbers), self.size, dtype=torch.int64, device="cpu")
-        table[:, self.index] = torch.tensor(numbers, dtype=torch.int64, device="cpu")
-        table = table.to(device)
+        mine = torch.tensor(numbers, dtype=torch.int64, device=device)
+        table = mine.repeat(self.size, 1)
         if self.size > 1:
-            self._group.allreduce([table]).wait()
-        rows: List[List[int]] = table.tolist()
+            self._group.allgather([list(table)], [mine]).wait()
+        rows: List[List[int]] = table.t().tolist()
         return rows
 
     def meet(self, about: str, overdue: Callable[[List[int]], None]) -> None:

@@ -91,7 +91,8 @@ def _hide_from_compiler(dynamo: Any) -> None:
         compiler.never_trace(dynamo, "ddp_compat.core", "ddp_compat.replicas", *internals)
 
 
-imports.after_import(compiler.MODULE, _hide_from_compiler)
+if hasattr(torch, "compile"):
+    imports.after_import(compiler.MODULE, _hide_from_compiler)
 
 
 def _track(wrapper: Any, peers: Peers, options: Kwargs) -> None:

@@ -238,7 +238,7 @@ def test_one_rank_hangs_without_the_shim():
     assert run(rank_0_casts, 0, 3, shim=False, seconds=3).codes != [0, 0]
 
 
-@pytest.mark.parametrize("ranks, before, after", [(2, 0, 3), (2, 17, 100), (3, 80, 100)])
+@pytest.mark.parametrize("ranks, before, after", [(2, 0, 3), (2, 17, 100), (3, 96, 100)])
 def test_one_rank(ranks, before, after):
     outcome = assert_in_step(run(rank_0_casts, before, after, ranks=ranks))
     assert outcome.said(r"On rank 0, \S*test_recast.py:\d+")
@@ -257,7 +257,7 @@ def rank_0_casts_and_evaluates_after_every_step():
             trainer.model(torch.ones(2, 3))
         dist.barrier()
         trainer.train(1)
-    return trainer.train(80).record()
+    return trainer.train(100).record()
 
 
 def test_a_repair_leaves_no_collective_for_a_lone_forward():

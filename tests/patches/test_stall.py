@@ -116,7 +116,7 @@ def store_goes_away():
         os.remove("store")
         os.mkdir("store")
         time.sleep(3)
-    return trainer.train(90).record()
+    return trainer.train(100).record()
 
 
 def test_a_broken_store_does_not_hurt_training():

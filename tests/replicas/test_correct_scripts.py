@@ -17,7 +17,7 @@ from ..support.training import Model, Trainer, assert_untouched, rank, set_train
 
 
 def plain():
-    trainer = Trainer(DDP(Model())).train(165)
+    trainer = Trainer(DDP(Model())).train(200)
     return trainer.record(), sorted(vars(trainer.model)), torch.rand(1).item()
 
 
@@ -209,7 +209,7 @@ def accumulates_unevenly():
 def uneven_inputs_under_join():
     trainer = Trainer(DDP(Model()))
     with trainer.model.join():
-        trainer.train(2 + 90 * rank())
+        trainer.train(2 + 100 * rank())
     return trainer.record()
 
 
@@ -243,7 +243,7 @@ def local_sgd():
     wrapper.register_comm_hook(
         hooks.PostLocalSGDState(None, subgroups[rank()], 2), hooks.post_localSGD_hook
     )
-    return Trainer(wrapper).train(10 + 80 * rank()).record()
+    return Trainer(wrapper).train(10 + 100 * rank()).record()
 
 
 def sharded_optimizer():
@@ -274,14 +274,14 @@ def rank_0_disables_the_shim():
     trainer = Trainer(DDP(Model())).train(2)
     if rank() == 0 and "ddp_compat" in sys.modules:
         sys.modules["ddp_compat"].disable()
-    return trainer.train(90).record()
+    return trainer.train(100).record()
 
 
 def store_disappears():
     trainer = Trainer(DDP(Model())).train(1)
     if rank() == 0:
         os.remove("store")
-    return trainer.train(90).record()
+    return trainer.train(100).record()
 
 
 def compiled():
