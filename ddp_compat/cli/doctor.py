@@ -11,7 +11,7 @@ import tempfile
 import time
 from typing import Any, Dict, List, Tuple
 
-from ..core import apex_kinds
+from ..core import apex_kinds, engine
 from ..launch import visible_devices
 from . import probes, runner
 from .launcher import free_port
@@ -36,6 +36,7 @@ class _Report:
 
 
 def run() -> int:
+    engine.disable()  # or looking for apex could import torch here, where a crash would be ours
     kind = apex_kinds.installed()
     installation, apex, *ranks = _probe(
         with_apex=kind in (apex_kinds.WITH_AMP, apex_kinds.WITHOUT_AMP)
