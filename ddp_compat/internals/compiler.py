@@ -42,8 +42,9 @@ def skipped_when_compiling(wrapper: Function, original: Function) -> Function:
 
 
 def scripted_like(wrapper: Function, original: Function) -> Function:
-    builtins: Any = sys.modules.get("torch.jit._builtins", torch.jit)
-    operator = builtins._find_builtin(original)
+    builtins: Any = sys.modules.get("torch.jit._builtins") or sys.modules.get("torch.jit")
+    # The newest releases are taking TorchScript out.
+    operator = builtins._find_builtin(original) if hasattr(builtins, "_find_builtin") else None
     if operator is not None:
         _known_to_script.append(wrapper)
         builtins._register_builtin(wrapper, operator)

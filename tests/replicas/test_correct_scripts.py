@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from ..support.marks import case
+from ..support.marks import case, torch_from, torchscript
 from ..support.training import Model, Trainer, assert_untouched, rank, set_trainable, values
 
 
@@ -312,8 +312,8 @@ def scripted():
         keeps_its_own_queue_in_a_frozen_parameter,
         case(hook_that_averages_only_a_part, since=(1, 10)),
         case(rank_0_tries_out_a_copy, since=(1, 9)),
-        case(compiled_whole_with_a_cast_inside, since=(2, 9)),
-        case(backward_in_torchscript, since=(1, 7)),
+        case(compiled_whole_with_a_cast_inside, since=(2, 13)),
+        pytest.param(backward_in_torchscript, marks=[torchscript, torch_from(1, 7)]),
         freezes_where_unused_parameters_are_allowed,
         stops_a_gradient_by_freezing_for_one_pass,
         case(one_backward_pass_for_each_head, since=(1, 7)),
@@ -330,7 +330,7 @@ def scripted():
         rank_0_disables_the_shim,
         store_disappears,
         case(compiled, since=(2, 1)),
-        scripted,
+        pytest.param(scripted, marks=torchscript),
     ],
 )
 def test_left_alone(job):

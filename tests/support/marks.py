@@ -20,3 +20,4 @@ def gpus(count):
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or fork")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="needs TorchScript")
