@@ -146,10 +146,20 @@ def restore_delayed_gradients(wrapper: Any) -> None:
             parameter.grad = view
 
 
+def _fixed_buffer_list(wrapper: Any) -> Optional[List[Tensor]]:
+    listed = wrapper.modules_buffers[0] if wrapper.modules_buffers else None
+    return listed if isinstance(listed, list) else None
+
+
+def dtypes_of_sent_buffers(wrapper: Any) -> List[torch.dtype]:
+    sent = _fixed_buffer_list(wrapper) or [buffer for _, buffer in named_buffers(wrapper)]
+    return [buffer.dtype for buffer in sent]
+
+
 def refresh_buffer_list(wrapper: Any) -> None:
     """Before torch 1.10 the wrapper goes on broadcasting the tensors that a cast replaced."""
-    listed = wrapper.modules_buffers[0] if wrapper.modules_buffers else None
-    if isinstance(listed, list):
+    listed = _fixed_buffer_list(wrapper)
+    if listed is not None:
         present = [buffer for _, buffer in named_buffers(wrapper)]
         if [buffer.dtype for buffer in present] == [buffer.dtype for buffer in listed]:
             listed[:] = present

@@ -47,7 +47,8 @@ def _note(replica: Replica, layer: nn.Module) -> None:
     # Of "half ... float", name the first; of "double ... half" a step apart, the second.
     if not replica.cast_since_review:
         replica.cast_line = user_line()
-        replica.cast_history = checksum((replica.cast_history, replica.steps, replica.cast_line))
+    dtypes = [dtype for dtype, _ in _types_in(layer)]
+    replica.cast_history = checksum((replica.cast_history, replica.steps, dtypes))
     replica.cast_since_review, replica.routine = True, False
     replica.inventory.note_cast()
     first = replica.inventory.first.parameter

@@ -1,6 +1,6 @@
 """The words for a change made after the wrap."""
 
-from typing import Iterable, List, NamedTuple
+from typing import Any, Iterable, List, NamedTuple
 
 from ..core.callsite import user_line
 from ..core.messages import some_of
@@ -27,6 +27,16 @@ def of_round_trip(replica: Replica) -> Mistake:
         f"On rank {replica.peers.rank}, {replica.cast_line} cast the model after"
         " DistributedDataParallel had wrapped it, which stops its ranks from staying in step.",
         "To fix the script, cast before the wrap, or cast a copy: copy.deepcopy(model.module).",
+    )
+
+
+def of_buffers(replica: Replica, dtypes: List[Any]) -> Mistake:
+    changed = [new for old, new in zip(replica.buffer_dtypes, dtypes) if old != new]
+    return Mistake(
+        "recast",
+        f"On rank {replica.peers.rank}, {replica.cast_line} cast the model to"
+        f" {(changed or dtypes)[0]}, and {user_line()} calls its wrapper, which sends buffers.",
+        "To fix the script, cast on every rank, or call model.module.",
     )
 
 

@@ -56,6 +56,10 @@ class Peers:
         if self._all_check_in is None and self._count_members() >= self.size:
             self._all_check_in = True
 
+    def all_known_to_check_in(self, steps: int) -> bool:
+        """Where every rank gives the same answer: before a step, some may not know yet."""
+        return steps > 0 and self._all_check_in is True
+
     def all_check_in(self, device: torch.device) -> bool:
         """Ask only after a reduction: by then every rank that will ever enrol has done so."""
         if self._all_check_in is None:
@@ -91,7 +95,7 @@ class Peers:
                 told = True
                 overdue([rank for rank in self.ranks if not board.read(f"{key}/{rank}")])
             if waited > _timeout_seconds():
-                raise RuntimeError(f"Timed out waiting for the other ranks to re-wrap. {about}")
+                raise RuntimeError(f"Timed out waiting for the other ranks. {about}")
             time.sleep(pause)
             pause = min(pause * 1.3, 0.25)
             arrived = board.count(key)

@@ -23,11 +23,14 @@ def _same_everywhere(replica: Replica, wrapper: Any, description: Any) -> bool:
     return len(set(checksums)) == 1
 
 
+def _layout(replica: Replica, wrapper: Any, trained: List[Tensor]) -> List[Any]:
+    chosen = set(map(id, trained))
+    return [(*t.shape, t.dtype, id(t) in chosen) for t in replica.shared_tensors(wrapper)]
+
+
 def models_match(replica: Replica, wrapper: Any, trained: List[Tensor]) -> bool:
     """A collective. A broadcast between models that are laid out differently would abort."""
-    chosen = set(map(id, trained))
-    layout = [(*t.shape, t.dtype, id(t) in chosen) for t in replica.shared_tensors(wrapper)]
-    return _same_everywhere(replica, wrapper, layout)
+    return _same_everywhere(replica, wrapper, _layout(replica, wrapper, trained))
 
 
 def rebroadcast_optimizer_state(replica: Replica, wrapper: Any) -> None:
@@ -72,25 +75,29 @@ def _to_train(replica: Replica, wrapper: Any, changes: Optional[Changes]) -> Lis
     return [parameter for parameter in wanted if parameter.requires_grad or id(parameter) in kept]
 
 
-def meet_and_rewrap(
-    replica: Replica, wrapper: Any, mistake: explain.Mistake, changes: Optional[Changes] = None
-) -> None:
+def meet_and_compare(replica: Replica, wrapper: Any, mistake: explain.Mistake, layout: Any) -> None:
     """For a change that every rank ought to have made, though none knows yet that they have."""
 
     def overdue(absent: List[int]) -> None:
         messages.say(
             mistake.patch,
-            f"{mistake.what} Repairing that takes every rank, but {messages.ranks_text(absent)}"
+            f"{mistake.what} That takes every rank, but {messages.ranks_text(absent)}"
             " did not come: only some ranks made the change, or the others are slow or run"
             f" without ddp_compat. Still waiting. {mistake.fix}",
         )
 
     replica.peers.meet(mistake.what, overdue)
-    trained = _to_train(replica, wrapper, changes)
-    if not models_match(replica, wrapper, trained):
+    if not _same_everywhere(replica, wrapper, layout):
         accounts = " ".join(replica.peers.brought_to_meeting()) or mistake.what
         problem = f"The ranks changed the model in different ways. {accounts} {mistake.fix}"
         raise RuntimeError(messages.tagged(mistake.patch, problem))
+
+
+def meet_and_rewrap(
+    replica: Replica, wrapper: Any, mistake: explain.Mistake, changes: Optional[Changes] = None
+) -> None:
+    trained = _to_train(replica, wrapper, changes)
+    meet_and_compare(replica, wrapper, mistake, _layout(replica, wrapper, trained))
     rewrap(replica, wrapper, trained)
 
 

@@ -57,7 +57,8 @@ class Replica:
         self.lays_out_buckets = False  # the reducer is new, and has yet to settle its buckets
         self.static_lacks: Optional[List[str]] = None  # parameters frozen at its first step
         self.cast_since_review = False
-        self.cast_history = 0  # a checksum of when and where, since the last check-in
+        self.buffer_dtypes = ddp.dtypes_of_sent_buffers(wrapper)  # as of the last training pass
+        self.cast_history = 0  # a checksum of when and to what, since the last check-in
         self.cast_line: Optional[str] = None  # of a cast that the other ranks have not been told of
 
     def averages_gradients(self) -> bool:

@@ -64,6 +64,7 @@ def _listen_for(replica: Replica, wrapper: Any, changes: Optional[Changes]) -> N
     elif replica.cast_since_review:
         listener.relay(replica.inventory.parameters())
         ddp.refresh_buffer_list(wrapper)
+        replica.buffer_dtypes = ddp.dtypes_of_sent_buffers(wrapper)
         ddp.restore_delayed_gradients(wrapper)
     if changes is not None:
         replica.hear_all()

@@ -6,7 +6,7 @@ from typing import Any, List, Optional
 from torch import Tensor
 
 from ..internals import ddp
-from . import bypass, checkin, repair, review
+from . import bypass, checkin, explain, repair, review
 from .replica import Replica
 
 
@@ -19,7 +19,19 @@ def before_forward(replica: Replica, wrapper: Any) -> None:
         review.look(replica, wrapper)
         if replica.changes is not None and review.cannot_wait(replica, wrapper, replica.changes):
             repair.before_forward(replica, wrapper, replica.changes)
+        if replica.armed and not (replica.changes and replica.changes.cast):
+            replica.owed = replica.changes  # an earlier pass armed it, so even no_sync will reduce
     replica.reviewed = True
+
+
+def before_evaluation(replica: Replica, wrapper: Any) -> None:
+    """After a cast. A broadcast of buffers whose dtypes differ between ranks would abort."""
+    dtypes = ddp.dtypes_of_sent_buffers(wrapper)
+    all_come = replica.peers.all_known_to_check_in(
+        replica.shared_steps
+    ) and ddp.forward_communicates(wrapper)
+    if all_come and dtypes != replica.buffer_dtypes:
+        repair.meet_and_compare(replica, wrapper, explain.of_buffers(replica, dtypes), dtypes)
 
 
 def on_arming(replica: Replica, wrapper: Any, outputs: List[Tensor]) -> Optional[List[Tensor]]:

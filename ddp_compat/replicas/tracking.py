@@ -173,6 +173,8 @@ def _around_forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
     replica = registry.replicas.get(id(args[0]))
     if replica is not None and torch.is_grad_enabled():
         step.before_forward(replica, args[0])
+    elif replica is not None and replica.cast_since_review and not _joins:
+        step.before_evaluation(replica, args[0])
     return original(*args, **kwargs)
 
 

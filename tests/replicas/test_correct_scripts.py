@@ -50,6 +50,12 @@ def rank_0_finishes_in_double():
     return values([trainer.model.double()(trainer.batch())]) if rank() == 0 else None
 
 
+def every_rank_evaluates_in_double():
+    trainer = Trainer(DDP(Model())).train()
+    with torch.no_grad():
+        return values([trainer.model.double().eval()(trainer.batch())])
+
+
 def rank_0_copies_and_saves():
     trainer = Trainer(DDP(Model())).train()
     saved = io.BytesIO()
@@ -303,6 +309,7 @@ def scripted():
         wraps_again_by_hand,
         rank_0_calls_the_wrapper_alone,
         rank_0_finishes_in_double,
+        every_rank_evaluates_in_double,
         rank_0_copies_and_saves,
         frozen_teacher_cast_on_every_rank,
         attaches_a_layer_that_it_never_trains,

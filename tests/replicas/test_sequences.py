@@ -39,6 +39,8 @@ def draw(seed):
     for _ in range(chance.randint(3, 9)):
         action = chance.choice(ON_ANY_RANKS + ON_ALL_RANKS)
         only = chance.randrange(ranks) if action in ON_ANY_RANKS and chance.random() < 0.3 else None
+        if action == "validate with gradients" and "find_unused_parameters" in options:
+            action = "evaluate"  # torch itself refuses a no_sync pass after that
         actions.append((action, only, chance.randint(1, 6)))
     return ranks, chance.random() < 0.5, options, actions
 
@@ -80,7 +82,11 @@ def play(buffers, options, actions):
     return weights
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DDP_COMPAT_TEST_SEQUENCES", 12))))
+TELLING_SEEDS = {13, 21, 128, 147}  # each reaches a corner that the first dozen do not
+SEEDS = TELLING_SEEDS.union(range(int(os.environ.get("DDP_COMPAT_TEST_SEQUENCES", 12))))
+
+
+@pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_never_silent(seed):
     ranks, buffers, options, actions = draw(seed)
     explanation = r"Still waiting|keeps waiting|drifted apart|different ways|unlike another"
