@@ -90,14 +90,13 @@ def _run_old_launcher() -> int:
 
     launch: Any = importlib.import_module("torch.distributed.launch")
     launch.subprocess = types.SimpleNamespace(**dict(vars(subprocess), Popen=Rank))
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     try:
         launch.main()
     except subprocess.CalledProcessError as failure:
         print(f"ddp_compat: a rank ended with status {failure.returncode}", file=sys.stderr)
         return failure.returncode if failure.returncode > 0 else 128 - failure.returncode
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
     finally:
         _end(ranks)
     return 0

@@ -40,6 +40,11 @@ def wait_until(condition, seconds=TIMEOUT):
     return bool(condition())
 
 
+def _heed_ctrl_c():
+    """A shell's background job ignores it, and children would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Python:
     """Use as a context manager, or through ``python``."""
 
@@ -55,6 +60,7 @@ class Python:
                 cwd=cwd and str(cwd),
                 env=environment(**variables),
                 start_new_session=True,
+                preexec_fn=None if sys.platform == "win32" else _heed_ctrl_c,
             )
         self.process.stdin.write(stdin)
         self.process.stdin.close()
