@@ -15,12 +15,16 @@ def _rewriting(keeps_unknown: bool) -> "Around":
         import sys
 
         given = dict(zip(("args", "namespace"), args[1:]), **kwargs)
-        words = sys.argv[1:] if given.get("args") is None else list(given["args"])
+        words = sys.argv[1:] if given.get("args") is None else given["args"]
+        if not isinstance(words, (list, tuple)):  # some subclasses take one string
+            return original(*args, **kwargs)
         if "LOCAL_RANK" in os.environ or any(str(word).startswith("--local") for word in words):
             from ..launch.local_rank import as_declared
 
-            words = as_declared(args[0], words, given.get("namespace"), keeps_unknown)
-        return original(args[0], **dict(given, args=words))
+            rewritten = as_declared(args[0], list(words), given.get("namespace"), keeps_unknown)
+            if rewritten != list(words):
+                return original(args[0], **dict(given, args=rewritten))
+        return original(*args, **kwargs)
 
     return around
 

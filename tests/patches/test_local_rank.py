@@ -56,6 +56,7 @@ def test_gets_the_form_that_it_declared(script, declaration, arguments, expected
         ("print(parser.parse_known_args(['--local-rank=1']))", [], 1),
         ("parser.add_argument('rest', nargs='...')", ["run", "--local-rank=1"], 1),
         ("", ["--unknown"], 1),
+        ("parser.parse_known_args = lambda *given: (argparse.Namespace(x=given), ())", [], 1),
     ],
 )
 def test_a_correct_script_is_left_alone(script, declaration, arguments, local_rank):
