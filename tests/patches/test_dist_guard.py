@@ -20,6 +20,9 @@ def exec_module(self, module):
 importlib.machinery.ExtensionFileLoader.exec_module = exec_module
 """
 USES_IT = """
+import atexit, os, sys
+# torch 1.7 can hang if it exits just after its first backward pass.
+atexit.register(lambda: (sys.stdout.flush(), sys.stderr.flush(), os._exit(1)))
 import torch
 import torch.distributed as dist
 print(dist.is_available(), dist.is_initialized())

@@ -63,7 +63,7 @@ def changed_after(fixed, change, steps=6, buffers=False, option=None):
         add_layer(model)
     if change == "replace scalar":
         model.head.gain = nn.Parameter(torch.ones(1))
-        model.head.register_forward_hook(lambda head, inputs, output: output * head.gain)
+        model.head.forward = lambda inputs: nn.Linear.forward(model.head, inputs) * model.head.gain
     wrapper = DDP(model, **options)
     Trainer(wrapper).train(steps)
     if fixed:

@@ -52,8 +52,9 @@ def rank_0_finishes_in_double():
 
 def every_rank_evaluates_in_double():
     trainer = Trainer(DDP(Model())).train()
+    trainer.model.eval()
     with torch.no_grad():
-        return values([trainer.model.double().eval()(trainer.batch())])
+        return values([trainer.model.double()(trainer.batch())])
 
 
 def rank_0_copies_and_saves():
