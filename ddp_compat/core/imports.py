@@ -1,7 +1,7 @@
 """Callbacks around the import of a module.
 
-wrapt's post-import hooks do the work. wrapt takes tens of milliseconds to load on its own, so a
-small finder stands in for it until a target's package is first asked for.
+wrapt's post-import hooks do the work inside a package. wrapt takes tens of milliseconds to load,
+so a small finder stands in for it until then, and itself serves a target that is a whole package.
 """
 
 import sys
@@ -12,9 +12,6 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Dict, List, Optional
 
     Callback = Callable[[Any], None]
-
-# Imported by processes that never load torch, and so should never load wrapt.
-_STANDARD_LIBRARY = ("argparse",)
 
 _before: "Dict[str, List[Callback]]" = {}
 _after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
@@ -57,30 +54,34 @@ def _call_back_from_loader(loader: "Any", name: str) -> None:
     loader.exec_module = exec_module
 
 
+def _spec_from_other_finders(name: str) -> "Optional[ModuleSpec]":
+    finders: "List[Any]" = sys.meta_path
+    others = [f for f in finders if f is not _FirstImportFinder and hasattr(f, "find_spec")]
+    return next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+
+
 class _FirstImportFinder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Optional[ModuleSpec]":
         if name not in _before and name not in _after:
             return None
-        if name in _STANDARD_LIBRARY:
-            from importlib.machinery import PathFinder
+        for callback in _before.pop(name, ()):
+            callback(None)
+        if list(_after.get(name, ())) == [name]:
+            from importlib.machinery import SourceFileLoader
 
-            spec = PathFinder.find_spec(name)
-            if spec is not None and getattr(spec.loader, "name", None) == name:
+            spec = _spec_from_other_finders(name)
+            # Any other loader may serve more modules than this one, or be someone's proxy.
+            if spec is not None and type(spec.loader) is SourceFileLoader:
                 _call_back_from_loader(spec.loader, name)
                 return spec
-        from importlib.util import find_spec
-
-        before, after = _before.pop(name, ()), _after.pop(name, {})
-        for callback in before:
-            callback(None)
         try:
-            _register_with_wrapt(after)
+            _register_with_wrapt(_after.pop(name, {}))
         except Exception as error:
             from .messages import say
 
             say("engine", f"{name} stays unpatched: wrapt cannot be used ({error!r}).")
-        return find_spec(name)  # afresh, so that the finders just added are asked
+        return _spec_from_other_finders(name)  # the finders just added among them
 
 
 def _install_finder() -> None:

@@ -17,7 +17,6 @@ Named = List[Tuple[str, Tensor]]
 ARMING_METHOD = "prepare_for_backward"  # of the reducer: it acts on the next backward pass
 COMM_HOOK_METHODS = ("register_comm_hook", "_register_comm_hook", "_register_builtin_comm_hook")
 _AVERAGING_HOOKS = ("default_hooks", "powerSGD_hook", "quantization_hooks")
-_WRAP_HONOURS_BROADCAST_BUFFERS = versions.torch_at_least(versions.WRAP_HONOURS_BROADCAST_BUFFERS)
 
 
 class CommHook(NamedTuple):
@@ -92,7 +91,8 @@ def forward_communicates(wrapper: Any) -> bool:
 
 def wrap_broadcast_buffers(wrapper: Any, options: Dict[str, Any]) -> bool:
     """Whether the constructor, given these keywords, sent rank 0's buffers."""
-    if not _WRAP_HONOURS_BROADCAST_BUFFERS or options.get("forward_sync_buffers") is not None:
+    honoured = versions.torch_at_least(versions.WRAP_HONOURS_BROADCAST_BUFFERS)
+    if not honoured or options.get("forward_sync_buffers") is not None:
         return True
     return bool(wrapper.broadcast_buffers)
 

@@ -11,13 +11,16 @@ if TYPE_CHECKING:
 
 
 def _apply(torch: "Any", ledger: "Ledger") -> None:
-    track_wrappers_for("stall")(torch, ledger)
-    from ..stalls import watchdog
+    def load_watchdog() -> "Any":
+        from ..stalls import watchdog
 
-    around_init_process_group(torch, ledger, watchdog.around_init)
-    ledger.on_undo(watchdog.stop)
+        ledger.on_undo(watchdog.stop)
+        return watchdog
+
+    track_wrappers_for("stall")(torch, ledger)
+    around_init_process_group(torch, ledger, lambda *call: load_watchdog().around_init(*call))
     if torch.distributed.is_initialized():
-        watchdog.start()
+        load_watchdog().start()
 
 
 PATCH = Patch("stall", Hook("torch", _apply))
