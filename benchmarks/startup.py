@@ -20,7 +20,7 @@ def main():
     compare(
         "import torch, alone against after ddp_compat",
         lambda ours: run("import ddp_compat; " * ours + torch_only, plain),
-        rounds=20,
+        rounds=60,
     )
     for code in ("pass", "import argparse; argparse.ArgumentParser().parse_args()"):
         compare(

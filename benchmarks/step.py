@@ -5,13 +5,20 @@ import gc
 import random
 import statistics
 
+import torch
 from common import compare, make_model, on_ranks, say, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
-from ddp_compat.replicas import checkin, tracking
+from ddp_compat.replicas import checkin
 
 WARM_UP = 17  # past the early check-ins; every block of INTERVAL steps then holds one
+# What a step passes through. disable() would leave two of them in place for a live wrapper.
+TAPPED = [
+    (DistributedDataParallel, "forward"),
+    (torch.distributed.Reducer, "prepare_for_backward"),
+    (torch.autograd, "backward"),
+]
 
 
 def in_blocks(model, rounds):
@@ -29,15 +36,19 @@ def in_blocks(model, rounds):
 
 
 def step_by_step(model, rounds):
-    """Pairs of neighbouring steps, for one of which the taps only pass calls on."""
+    """Pairs of neighbouring steps, for one of which torch has its own functions back."""
+    ddp_compat.disable()
+    functions = {False: [vars(owner)[name] for owner, name in TAPPED]}
     ddp_compat.enable()
+    functions[True] = [vars(owner)[name] for owner, name in TAPPED]
     step, order = stepper(DistributedDataParallel(model)), random.Random(0)
     seconds(step, checkin.INTERVAL)
 
     def pair():
         timed = {}
         for ours in order.sample([False, True], 2):
-            tracking._patch_taps.open = tracking._step_taps.open = ours
+            for (owner, name), function in zip(TAPPED, functions[ours]):
+                setattr(owner, name, function)
             timed[ours] = seconds(step)
         return timed[False], timed[True] - timed[False]
 

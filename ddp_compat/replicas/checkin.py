@@ -14,8 +14,10 @@ INTERVAL = 96  # as seldom as the promise of "within 100 steps" allows
 _NO_CAST, _CAST, _CAST_AND_RELAYING = range(3)
 
 
-def is_due(step: int) -> bool:
-    return step % INTERVAL == 0 or step in _EARLY_STEPS
+def next_due(after: int) -> int:
+    if after < _EARLY_STEPS[-1]:
+        return min(step for step in _EARLY_STEPS if step > after)
+    return after - after % INTERVAL + INTERVAL
 
 
 def run(replica: Replica, wrapper: Any) -> None:

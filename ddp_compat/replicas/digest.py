@@ -1,6 +1,6 @@
 """One number for each parameter, computed where the parameter is."""
 
-from typing import List, Sequence
+from typing import Any, Dict, Iterator, List, Sequence
 
 import torch
 from torch import Tensor
@@ -8,24 +8,51 @@ from torch import Tensor
 from ..core import versions
 
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32}
-
-
-def _digest(data: Tensor, can_read_bits: bool) -> Tensor:
-    if type(data) is not Tensor or data.is_sparse or getattr(data, "is_quantized", False):
-        data = torch.zeros(1, device=data.device)  # such as a shard, which is meant to differ
-    if not can_read_bits:
-        wide = data.double()
-        rounded: Tensor = (wide.sum() + wide.norm()).float()  # hides the order of the additions
-        return rounded
-    # A sum of integers is the same in any order, and a NaN is bits like any other.
-    integer = _INTEGER_OF_SIZE.get(data.element_size(), torch.int64)
-    return data.view(integer).sum(dtype=integer)
+# Small tensors of one kind are stacked, to save a call for each. This bounds the copy.
+_ELEMENTS_IN_A_STACK = 1 << 18
 
 
 def digests_of(parameters: Sequence[Tensor]) -> List[str]:
     """Equal parameters give equal digests. Only the digests are copied to the host."""
-    can_read_bits = versions.torch_at_least(versions.VIEW_AS_DTYPE)
-    numbers = [_digest(parameter.data, can_read_bits) for parameter in parameters]
+    digest = _sums_of_bits if versions.torch_at_least(versions.VIEW_AS_DTYPE) else _sums_of_values
+    tensors = [_plain(parameter.data) for parameter in parameters]
+    order: List[int] = []
+    numbers = []
+    for places in _stackable(tensors):
+        alike = [tensors[at] for at in places]
+        rows = torch.stack(alike) if len(alike) > 1 else alike[0]
+        numbers.append(digest(rows.reshape(len(alike), alike[0].numel())))
+        order += places
     if len({number.device for number in numbers}) > 1:
         numbers = [number.cpu() for number in numbers]
-    return list(map(repr, torch.stack(numbers).tolist()))
+    return [repr(number) for _, number in sorted(zip(order, torch.cat(numbers).tolist()))]
+
+
+def _plain(data: Tensor) -> Tensor:
+    if type(data) is not Tensor or data.is_sparse or getattr(data, "is_quantized", False):
+        return torch.zeros(1, device=data.device)  # such as a shard, which is meant to differ
+    return data
+
+
+def _stackable(tensors: List[Tensor]) -> Iterator[List[int]]:
+    kinds: Dict[Any, List[int]] = {}
+    for at, tensor in enumerate(tensors):
+        kinds.setdefault((tensor.shape, tensor.dtype, tensor.device), []).append(at)
+    for (shape, dtype, _), places in kinds.items():
+        # Under autocast, stack refuses the 16-bit dtype that is not autocast's own.
+        room = _ELEMENTS_IN_A_STACK if dtype == torch.float32 else 0
+        height = max(1, room // max(1, shape.numel()))
+        for start in range(0, len(places), height):
+            yield places[start : start + height]
+
+
+def _sums_of_bits(rows: Tensor) -> Tensor:
+    """A sum of integers is the same in any order, and a NaN is bits like any other."""
+    integer = _INTEGER_OF_SIZE.get(rows.element_size(), torch.int64)
+    return rows.view(integer).sum(1, dtype=integer).long()
+
+
+def _sums_of_values(rows: Tensor) -> Tensor:
+    wide = rows.double()
+    rounded: Tensor = (wide.sum(1) + wide.norm(2, 1)).float()  # hides the order of the additions
+    return rounded

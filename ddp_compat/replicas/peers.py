@@ -56,9 +56,8 @@ class Peers:
         if self._all_check_in is None and self._count_members() >= self.size:
             self._all_check_in = True
 
-    def all_known_to_check_in(self, steps: int) -> bool:
-        """Where every rank gives the same answer: before a step, some may not know yet."""
-        return steps > 0 and self._all_check_in is True
+    def all_known_to_check_in(self) -> bool:
+        return self._all_check_in is True
 
     def all_check_in(self, device: torch.device) -> bool:
         """Ask only after a reduction: by then every rank that will ever enrol has done so."""

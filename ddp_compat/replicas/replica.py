@@ -21,6 +21,7 @@ class Replica:
 
         self.steps = 0  # backward passes that DDP reduced
         self.shared_steps = 0  # those that every rank is known to have taken too
+        self.counts_until = 0  # the last of those before the next check-in
         self.thread = 0  # of the last forward pass
         self.collectives_before: Optional[int] = None  # the group's count, at that pass
 
@@ -50,7 +51,7 @@ class Replica:
         self.mid_reduction = False  # a further backward pass is to finish this step
         self.routine = False  # a glance will do before the next forward pass
         self.glanced = False  # and did, for the step now under way
-        self.splits_backward = False
+        self.can_be_routine = ddp.reducer_can_be_asked(wrapper)  # and no step has been split
         self.reviewed = False  # the model was checked for the forward pass now under way
         self.changes: Optional[Changes] = None  # as of that check
         self.owed: Optional[Changes] = None  # to repair if the next backward pass trains

@@ -27,10 +27,9 @@ def before_forward(replica: Replica, wrapper: Any) -> None:
 def before_evaluation(replica: Replica, wrapper: Any) -> None:
     """After a cast. A broadcast of buffers whose dtypes differ between ranks would abort."""
     dtypes = ddp.dtypes_of_sent_buffers(wrapper)
-    all_come = replica.peers.all_known_to_check_in(
-        replica.shared_steps
-    ) and ddp.forward_communicates(wrapper)
-    if all_come and dtypes != replica.buffer_dtypes:
+    # Before a step, some ranks may not know yet who has enrolled, and would answer differently.
+    all_come = replica.shared_steps > 0 and replica.peers.all_known_to_check_in()
+    if all_come and ddp.forward_communicates(wrapper) and dtypes != replica.buffer_dtypes:
         repair.meet_and_compare(replica, wrapper, explain.of_buffers(replica, dtypes), dtypes)
 
 
@@ -51,6 +50,22 @@ def on_arming(replica: Replica, wrapper: Any, outputs: List[Tensor]) -> Optional
     if outputs and replica.listener.relayed:
         return list(outputs) + replica.listener.handles_behind(outputs)
     return outputs
+
+
+def finish_routine_step(replica: Replica, wrapper: Any) -> bool:
+    """``after_backward`` for a step that has only to be counted. False if this is no such step.
+
+    Backward leaves the caches cold, so that each call saved here is worth microseconds.
+    """
+    if not (replica.routine and replica.armed and replica.comm_hook is None):
+        return False
+    if replica.shared_steps >= replica.counts_until or not ddp.reduction_is_complete(wrapper):
+        return False
+    replica.listener.heard.clear()
+    replica.armed, replica.ran_backward = False, True
+    replica.steps += 1
+    replica.shared_steps += 1
+    return True
 
 
 def after_backward(replica: Replica, wrapper: Any, heard: List[Tensor], under_join: bool) -> bool:
@@ -76,7 +91,7 @@ def _look_for_freeze(replica: Replica, wrapper: Any, heard: List[Tensor]) -> Lis
     review.look(replica, wrapper)
     replica.owed = replica.changes
     if replica.owed is None:
-        replica.splits_backward = True
+        replica.can_be_routine = False
         return heard
     arrived = ddp.in_order_of_arrival(wrapper, replica.inventory.parameters())
     return [parameter for parameter in arrived if parameter.requires_grad]
@@ -86,11 +101,11 @@ def _finish_step(replica: Replica, wrapper: Any, shared: bool) -> bool:
     if shared and replica.peers.topic is None:  # a copy: until now, it may have been one rank's
         replica.peers.enrol("copy", checks_in=True)
         shared = False
-    due = shared and checkin.is_due(replica.shared_steps + 1)
+    due = shared and checkin.next_due(replica.shared_steps) == replica.shared_steps + 1
     if due or replica.lays_out_buckets:
         replica.mid_reduction = not ddp.reduction_is_complete(wrapper)
         if replica.mid_reduction:
-            replica.splits_backward = True
+            replica.can_be_routine = False
             return False
         if shared and replica.lays_out_buckets:
             ddp.finish_bucket_layout(wrapper)
@@ -99,7 +114,9 @@ def _finish_step(replica: Replica, wrapper: Any, shared: bool) -> bool:
     replica.shared_steps += shared
     if due:
         checkin.run(replica, wrapper)
-    if not replica.routine:
+    if shared:
+        replica.counts_until = checkin.next_due(replica.shared_steps) - 1
+    if not replica.routine and replica.can_be_routine:
         replica.routine = review.is_routine(replica, wrapper)
     return True
 

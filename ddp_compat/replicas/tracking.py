@@ -207,8 +207,13 @@ def _end_backward(thread: int, succeeded: bool) -> None:
             # On a GPU, a nested pass runs in another thread than the pass around it.
             ours = replica.thread == thread or len(_in_backward) == 1
             if ours and (replica.listener.heard or replica.mid_reduction):
-                wrapper, heard = replica.wrapper(), replica.listener.take_heard()
-                if succeeded and wrapper is not None:
+                wrapper = replica.wrapper()
+                if not succeeded or wrapper is None:
+                    replica.listener.take_heard()
+                elif not _joins and step.finish_routine_step(replica, wrapper):
+                    stepped = True
+                else:
+                    heard = replica.listener.take_heard()
                     stepped |= step.after_backward(replica, wrapper, heard, bool(_joins))
     finally:
         _in_backward.remove(thread)
