@@ -2,6 +2,7 @@
 
 from typing import Any, Callable, Dict, List, Tuple
 
+import torch
 from torch import Tensor, nn
 
 from ..core.callsite import user_line
@@ -9,6 +10,8 @@ from ..internals import ddp, modules
 from . import registry
 from .peers import checksum
 from .replica import Replica
+
+_WIDTH = {torch.float32: 1, torch.float64: 2}  # each holds every value of the narrower floats
 
 
 def around_cast(original: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
@@ -25,7 +28,7 @@ def around_cast(original: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dic
     finally:
         if _types_in(layer) != before:
             for replica in owners:
-                _note(replica, layer)
+                _note(replica, layer, [dtype for dtype, _ in before])
 
 
 def _types_in(layer: nn.Module) -> List[Tuple[Any, Any]]:
@@ -43,14 +46,31 @@ def _prepare(replica: Replica, parameters: List[Tensor]) -> None:
                 parameter.grad = parameter.grad.data
 
 
-def _note(replica: Replica, layer: nn.Module) -> None:
+def _note(replica: Replica, layer: nn.Module, before: List[torch.dtype]) -> None:
     # Of "half ... float", name the first; of "double ... half" a step apart, the second.
     if not replica.cast_since_review:
         replica.cast_line = user_line()
     dtypes = [dtype for dtype, _ in _types_in(layer)]
     replica.cast_history = checksum((replica.cast_history, replica.steps, dtypes))
+    _note_trace(replica, layer, before, dtypes)
     replica.cast_since_review, replica.routine = True, False
     replica.inventory.note_cast()
     first = replica.inventory.first.parameter
     if not replica.armed and any(parameter is first for parameter in modules.own_parameters(layer)):
         replica.listener.listen_to([first])  # to notice training that bypasses the wrapper
+
+
+def _note_trace(
+    replica: Replica, layer: nn.Module, before: List[torch.dtype], after: List[torch.dtype]
+) -> None:
+    """A layer that is not trained may be moved, or widened and put back, and be none the worse."""
+    original = replica.cast_layers.setdefault(id(layer), before)
+    trained = any(id(p) in replica.inventory.trained for p in modules.own_parameters(layer))
+    if trained or original is None or not all(map(_holds, after, original)):
+        replica.cast_layers[id(layer)] = None
+    elif after == original:
+        del replica.cast_layers[id(layer)]
+
+
+def _holds(new: torch.dtype, old: torch.dtype) -> bool:
+    return new == old or (old.is_floating_point and _WIDTH.get(new, 0) > _WIDTH.get(old, 0))

@@ -28,7 +28,7 @@ def run(replica: Replica, wrapper: Any) -> None:
         _go_on_alone(replica)
         return
     cast = _NO_CAST
-    if replica.cast_line:
+    if replica.cast_line and replica.cast_layers:
         cast = _CAST_AND_RELAYING if replica.listener.relayed else _CAST
     digests = drift.digests_to_compare(replica)
     numbers = [cast, replica.cast_history, *drift.summary(replica, digests)]
@@ -39,6 +39,7 @@ def run(replica: Replica, wrapper: Any) -> None:
     else:
         drift.judge(replica, digests, *summaries)
     replica.cast_line, replica.cast_history = None, 0
+    replica.cast_layers.clear()
 
 
 def _repair_cast(replica: Replica, wrapper: Any, relaying: bool, cast_unequally: bool) -> None:

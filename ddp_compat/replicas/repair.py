@@ -25,7 +25,8 @@ def _same_everywhere(replica: Replica, wrapper: Any, description: Any) -> bool:
 
 def _layout(replica: Replica, wrapper: Any, trained: List[Tensor]) -> List[Any]:
     chosen = set(map(id, trained))
-    return [(*t.shape, t.dtype, id(t) in chosen) for t in replica.shared_tensors(wrapper)]
+    tensors = replica.shared_tensors(wrapper)
+    return [(*t.shape, t.dtype, t.device.type, id(t) in chosen) for t in tensors]
 
 
 def models_match(replica: Replica, wrapper: Any, trained: List[Tensor]) -> bool:

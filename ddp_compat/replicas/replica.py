@@ -60,6 +60,8 @@ class Replica:
         self.cast_since_review = False
         self.buffer_dtypes = ddp.dtypes_of_sent_buffers(wrapper)  # as of the last training pass
         self.cast_history = 0  # a checksum of when and to what, since the last check-in
+        # By id, layers that casts have left changed, with the dtypes that would undo that, if any.
+        self.cast_layers: Dict[int, Optional[List[Any]]] = {}
         self.cast_line: Optional[str] = None  # of a cast that the other ranks have not been told of
 
     def averages_gradients(self) -> bool:

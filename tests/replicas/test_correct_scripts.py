@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from ..support.marks import case, torch_from, torchscript
+from ..support.marks import case, gpus, torch_from, torchscript
 from ..support.training import Model, Trainer, assert_untouched, rank, set_trainable, values
 
 
@@ -73,6 +73,26 @@ def frozen_teacher_cast_on_every_rank():
     trainer = Trainer(DDP(model))
     model.spare.double()
     return trainer.train().record()
+
+
+def rank_0_widens_a_frozen_teacher_for_a_moment():
+    model = Model(spare=True)
+    set_trainable(model.spare, False)
+    trainer = Trainer(DDP(model))
+    for _ in range(20):
+        if rank() == 0:
+            model.spare.double().float()
+        trainer.train(1)
+    return trainer.record(), values(model.buffers())
+
+
+def rank_0_offloads_a_frozen_teacher():
+    model = Model(buffers=False, spare=True).cuda()
+    set_trainable(model.spare, False)
+    trainer = Trainer(DDP(model, device_ids=[0]))
+    if rank() == 0:
+        model.spare.cpu()
+    return trainer.train(20).record()
 
 
 def attaches_a_layer_that_it_never_trains():
@@ -313,6 +333,8 @@ def scripted():
         every_rank_evaluates_in_double,
         rank_0_copies_and_saves,
         frozen_teacher_cast_on_every_rank,
+        rank_0_widens_a_frozen_teacher_for_a_moment,
+        pytest.param(rank_0_offloads_a_frozen_teacher, marks=gpus(1)),
         attaches_a_layer_that_it_never_trains,
         gan,
         thaws_what_no_optimizer_holds,
