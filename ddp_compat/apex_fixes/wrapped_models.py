@@ -1,12 +1,12 @@
 """``amp.initialize`` on wrapped models: unwrap, initialise, re-wrap the same object."""
 
-import inspect
 import sys
 from typing import Any, Callable, Dict, List, Tuple
 
 from torch import nn
 
 from ..core import findings, messages
+from ..core.arguments import by_name
 from ..core.callsite import user_line
 from ..internals import autograd
 
@@ -52,12 +52,9 @@ def _is_wrapper(model: Any) -> bool:
 
 
 def _is_enabled(initialize: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> bool:
-    """Disabled, apex takes a wrapped model as it is. Bad arguments are left for it to refuse."""
-    try:
-        bound = inspect.signature(initialize).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return bool(bound.arguments.get("enabled", kwargs.get("enabled", True)))
+    """Disabled, apex takes a wrapped model as it is."""
+    arguments = by_name(initialize, args, kwargs)
+    return arguments is not None and bool(arguments.get("enabled", True))
 
 
 def _on_rank() -> str:

@@ -1,7 +1,6 @@
 """The inside of DistributedDataParallel."""
 
 import contextlib
-import inspect
 from typing import Any, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ..core import versions
+from ..core.arguments import by_name
 from ..core.ledger import Ledger
 from . import autograd, groups
 
@@ -53,8 +53,10 @@ def recorded_comm_hook(wrapper: Any) -> Optional[CommHook]:
 
 def group_to_wrap_for(constructor: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
     """The group that these arguments name. None if torch is about to refuse them."""
+    given = by_name(constructor, args, kwargs)
+    if given is None:
+        return None
     try:
-        given = inspect.signature(constructor).bind(*args, **kwargs).arguments
         if given.get("device_mesh") is not None:
             return given["device_mesh"].get_group(mesh_dim=0)
         group = given.get("process_group")

@@ -1,12 +1,11 @@
 """Where a rank is to meet the others, worked out as torch will work it out."""
 
-import inspect
 import os
 import socket
 import sys
 import urllib.parse
 import urllib.request
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, NamedTuple, Optional
 
 _VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -31,13 +30,6 @@ class Address(NamedTuple):
 
 class Unusable(Exception):
     """The settings cannot work, and torch will say so in its own way. The text adds the fix."""
-
-
-def arguments_of(function: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Dict[str, Any]:
-    try:
-        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
-    except TypeError:
-        return {"store": "torch is about to refuse these arguments"}
 
 
 def resolve(arguments: Dict[str, Any]) -> Optional[Address]:

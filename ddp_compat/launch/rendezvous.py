@@ -13,9 +13,10 @@ import torch
 import torch.distributed as dist
 
 from ..core import messages, settings, versions
+from ..core.arguments import by_name
 from ..core.callsite import user_line
 from . import overdue, roll_call
-from .address import Address, Unusable, arguments_of, launch_command, resolve
+from .address import Address, Unusable, launch_command, resolve
 
 _LAUNCHER_VARIABLES = ("LOCAL_RANK", "TORCHELASTIC_RUN_ID", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _PORT_IN_USE = re.compile("address already in use|EADDRINUSE|only one usage of each socket", re.I)
@@ -31,7 +32,9 @@ class ImpossibleRank(ValueError, RuntimeError):
 
 def explained(init: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
     """Explanations go inside the exception: a script that catches it is right, and hears none."""
-    arguments = arguments_of(init, args, kwargs)
+    arguments = by_name(init, args, kwargs)
+    if arguments is None:
+        return init(*args, **kwargs)
     address, problem = None, None
     try:
         address = None if dist.is_initialized() else resolve(arguments)

@@ -11,7 +11,8 @@ from typing import Any, Callable, Dict, Optional, Tuple
 import torch.distributed as dist
 
 from ..core import messages, settings
-from ..launch.address import Address, Unusable, arguments_of, resolve
+from ..core.arguments import by_name
+from ..launch.address import Address, Unusable, resolve
 from ..replicas import registry
 from . import table
 from .poll import Poll
@@ -25,7 +26,7 @@ _watchdog: Optional["_Watchdog"] = None
 
 def around_init(init: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
     result = init(*args, **kwargs)
-    start(arguments_of(init, args, kwargs))
+    start(by_name(init, args, kwargs))
     return result
 
 
