@@ -1,0 +1,50 @@
+import zipfile
+
+import pytest
+
+from ..support.processes import python, succeeds
+
+WATCH = """
+import importlib.util, sys
+from ddp_compat.core.imports import after_import
+after_import("subject", lambda module: print("ours", module.VALUE))
+"""
+
+
+def output(source, path):
+    return succeeds(python("-c", WATCH + source, PYTHONPATH=path)).out.splitlines()
+
+
+@pytest.fixture
+def folder(script, tmp_path):
+    script("VALUE = 1", "subject/__init__.py")
+    script("VALUE = 2", "subject/part.py")
+    return tmp_path
+
+
+def test_a_whole_package_needs_no_wrapt_and_keeps_its_loader(folder):
+    source = "import subject; print('wrapt' in sys.modules, sorted(vars(subject.__loader__)))"
+    assert output(source, folder) == ["ours 1", "False ['name', 'path']"]
+
+
+def test_asking_whether_it_is_installed_is_no_import(folder):
+    source = "importlib.util.find_spec('subject'); print('asked'); import subject"
+    assert output(source, folder) == ["asked", "ours 1"]
+
+
+def test_a_module_inside_a_package(folder):
+    source = "after_import('subject.part', lambda part: print(part.VALUE)); import subject.part"
+    assert output(source, folder) == ["ours 1", "2"]
+
+
+@pytest.mark.parametrize("ours_first", [False, True])
+def test_another_librarys_hook_runs_too(folder, ours_first):
+    source = "import wrapt; wrapt.register_post_import_hook(lambda _: print('theirs'), 'subject');"
+    source += "sys.meta_path.insert(1, sys.meta_path.pop(0));" * ours_first + "import subject"
+    assert sorted(output(source, folder)) == ["ours 1", "theirs"]
+
+
+def test_a_loader_that_serves_many_modules(tmp_path):
+    with zipfile.ZipFile(str(tmp_path / "bundle.zip"), "w") as bundle:
+        bundle.writestr("subject.py", "VALUE = 3")
+    assert output("import subject", tmp_path / "bundle.zip") == ["ours 3"]
