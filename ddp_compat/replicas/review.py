@@ -99,7 +99,8 @@ def lacking(changes: Optional[Changes]) -> List[str]:
 def is_routine(replica: Replica, wrapper: Any) -> bool:
     """Whether a freeze is sure to show after backward, and nothing else to look like one."""
     unsettled = replica.changes or replica.cast_since_review or replica.listener.relayed
-    return replica.steps >= _STEPS_TO_SETTLE and not (unsettled or ddp.has_static_graph(wrapper))
+    unusual = unsettled or replica.lays_out_buckets or ddp.has_static_graph(wrapper)
+    return replica.steps >= _STEPS_TO_SETTLE and not unusual
 
 
 def matters(replica: Replica, wrapper: Any, changes: Changes, heard: List[Tensor]) -> bool:
