@@ -9,12 +9,13 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Any, Callable, Dict, List, Optional
+    from typing import Any, Callable, Dict, List, Optional, Set
 
     Callback = Callable[[Any], None]
 
 _before: "Dict[str, List[Callback]]" = {}
 _after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
+_passed_on: "Set[str]" = set()
 
 
 def before_import(package: str, callback: "Callback") -> None:
@@ -55,15 +56,19 @@ def _call_back_from_loader(loader: "Any", name: str) -> None:
 
 
 def _spec_from_other_finders(name: str) -> "Optional[ModuleSpec]":
-    finders: "List[Any]" = sys.meta_path
-    others = [f for f in finders if f is not _FirstImportFinder and hasattr(f, "find_spec")]
-    return next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+    from importlib.util import find_spec
+
+    _passed_on.add(name)
+    try:
+        return find_spec(name)
+    finally:
+        _passed_on.discard(name)
 
 
 class _FirstImportFinder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Optional[ModuleSpec]":
-        if name not in _before and name not in _after:
+        if name in _passed_on or (name not in _before and name not in _after):
             return None
         for callback in _before.pop(name, ()):
             callback(None)

@@ -44,6 +44,19 @@ def test_another_librarys_hook_runs_too(folder, ours_first):
     assert sorted(output(source, folder)) == ["ours 1", "theirs"]
 
 
+def test_beside_a_finder_that_asks_all_the_others(folder):
+    source = """
+class Finder:
+    def find_spec(self, name, path, target):
+        others = [f for f in sys.meta_path if f is not self and name == "subject"]
+        return next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
+
+sys.meta_path.insert(1, Finder())
+import subject
+"""
+    assert output(source, folder) == ["ours 1"]
+
+
 def test_a_loader_that_serves_many_modules(tmp_path):
     with zipfile.ZipFile(str(tmp_path / "bundle.zip"), "w") as bundle:
         bundle.writestr("subject.py", "VALUE = 3")
