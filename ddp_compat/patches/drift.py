@@ -1,6 +1,7 @@
 """Replicas differ, and torch says nothing.
 
-The work is in ``replicas``: ``drift`` compares at the check-in, ``bypass`` where there is none.
+The work is in ``replicas``: ``drift`` compares at the check-in, ``second_look`` confirms, and
+``bypass`` compares where there is no check-in.
 """
 
 from ..core.patch import Hook, Patch

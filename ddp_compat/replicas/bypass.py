@@ -13,7 +13,6 @@ from ..core import findings
 from ..core.callsite import user_line
 from ..core.ledger import Ledger
 from . import checkin, drift
-from .digest import digests_of
 from .peers import checksum
 from .replica import Replica
 
@@ -59,7 +58,9 @@ def _catch_next_call(replica: Replica, inner: Any) -> None:
 
 
 def _compare_with_neighbours(replica: Replica) -> None:
-    digests = digests_of(replica.inventory.parameters())
+    digests = drift.digests_if_possible(replica, replica.inventory.parameters())
+    if digests is None:
+        return
     mine = digests[:_NAMED_PARAMETERS] + [str(checksum(digests[_NAMED_PARAMETERS:]))]
     names = [entry.name for entry in replica.inventory.trained.values()][: _NAMED_PARAMETERS + 1]
     for rank, theirs in _trade(replica, mine).items():

@@ -48,11 +48,18 @@ def _prepare(replica: Replica, parameters: List[Tensor]) -> None:
 
 def _note(replica: Replica, layer: nn.Module, before: List[torch.dtype]) -> None:
     # Of "half ... float", name the first; of "double ... half" a step apart, the second.
-    if not replica.cast_since_review:
-        replica.cast_line = user_line()
+    if not replica.cast_since_review or not replica.cast_line:
+        replica.latest_cast_line = user_line()
     dtypes = [dtype for dtype, _ in _types_in(layer)]
-    replica.cast_history = checksum((replica.cast_history, replica.steps, dtypes))
-    _note_trace(replica, layer, before, dtypes)
+    if any(id(p) in replica.inventory.trained for p in modules.own_parameters(layer)):
+        replica.cast_traces[id(layer), 0] = None
+        _note_loss(replica, (replica.steps, dtypes))
+    elif _rounds_untrained(replica, layer, before, dtypes):
+        _note_loss(replica, dtypes)
+    else:
+        replica.cast_line = replica.cast_line or replica.latest_cast_line
+    if not replica.cast_traces:
+        replica.cast_line = None
     replica.cast_since_review, replica.routine = True, False
     replica.inventory.note_cast()
     first = replica.inventory.first.parameter
@@ -60,17 +67,25 @@ def _note(replica: Replica, layer: nn.Module, before: List[torch.dtype]) -> None
         replica.listener.listen_to([first])  # to notice training that bypasses the wrapper
 
 
-def _note_trace(
+def _note_loss(replica: Replica, description: Any) -> None:
+    replica.cast_line = replica.latest_cast_line
+    replica.cast_history = checksum((replica.cast_history, description))
+
+
+def _rounds_untrained(
     replica: Replica, layer: nn.Module, before: List[torch.dtype], after: List[torch.dtype]
-) -> None:
-    """A layer that is not trained may be moved, or widened and put back, and be none the worse."""
-    original = replica.cast_layers.setdefault(id(layer), before)
-    trained = any(id(p) in replica.inventory.trained for p in modules.own_parameters(layer))
-    if trained or original is None or not all(map(_holds, after, original)):
-        replica.cast_layers[id(layer)] = None
-    elif after == original:
-        del replica.cast_layers[id(layer)]
+) -> bool:
+    """Such a layer may be moved, or widened and put back, and that leaves no trace."""
+    traces, rounds = replica.cast_traces, False
+    for at, (old, new) in enumerate(zip(before, after)):
+        key = id(layer), at
+        original = traces.setdefault(key, old) if new != old else None
+        if original == new:
+            del traces[key]
+        elif original is not None and not _is_wider(new, original):
+            traces[key], rounds = None, True
+    return rounds
 
 
-def _holds(new: torch.dtype, old: torch.dtype) -> bool:
-    return new == old or (old.is_floating_point and _WIDTH.get(new, 0) > _WIDTH.get(old, 0))
+def _is_wider(new: torch.dtype, old: torch.dtype) -> bool:
+    return old.is_floating_point and _WIDTH.get(new, 0) > _WIDTH.get(old, 0)

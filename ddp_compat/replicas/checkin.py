@@ -28,18 +28,20 @@ def run(replica: Replica, wrapper: Any) -> None:
         _go_on_alone(replica)
         return
     cast = _NO_CAST
-    if replica.cast_line and replica.cast_layers:
+    if replica.cast_line:
         cast = _CAST_AND_RELAYING if replica.listener.relayed else _CAST
     digests = drift.digests_to_compare(replica)
+    looked_twice = replica.drop_second_look()
     numbers = [cast, replica.cast_history, *drift.summary(replica, digests)]
     casts, histories, *summaries = replica.peers.exchange(numbers, device)
     # Frozen layers and buffers that were cast on every rank are as they should be.
-    if _CAST_AND_RELAYING in casts or len(set(casts)) > 1:
-        _repair_cast(replica, wrapper, _CAST_AND_RELAYING in casts, len(set(histories)) > 1)
+    relaying, cast_unequally = _CAST_AND_RELAYING in casts, len(set(histories)) > 1
+    if relaying or cast_unequally or len(set(casts)) > 1:
+        _repair_cast(replica, wrapper, relaying, cast_unequally)
     else:
-        drift.judge(replica, digests, *summaries)
+        drift.judge(replica, digests, looked_twice, *summaries)
     replica.cast_line, replica.cast_history = None, 0
-    replica.cast_layers.clear()
+    replica.cast_traces.clear()
 
 
 def _repair_cast(replica: Replica, wrapper: Any, relaying: bool, cast_unequally: bool) -> None:
@@ -54,7 +56,7 @@ def _repair_cast(replica: Replica, wrapper: Any, relaying: bool, cast_unequally:
                 " equal. Cast on every rank, before the wrap.",
             )
         return
-    if replica.cast_line:
+    if replica.cast_history:  # else its own casts lost nothing
         report_round_trip(replica)
     if cast_unequally:
         repair.rebroadcast_optimizer_state(replica, wrapper)

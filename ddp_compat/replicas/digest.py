@@ -29,7 +29,8 @@ def digests_of(parameters: Sequence[Tensor]) -> List[str]:
 
 
 def _plain(data: Tensor) -> Tensor:
-    if type(data) is not Tensor or data.is_sparse or getattr(data, "is_quantized", False):
+    dense = type(data) is Tensor and data.layout == torch.strided
+    if not dense or getattr(data, "is_quantized", False):
         return torch.zeros(1, device=data.device)  # such as a shard, which is meant to differ
     return data
 

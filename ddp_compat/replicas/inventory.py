@@ -47,7 +47,7 @@ class Inventory:
             id(tensor): _entry(name, tensor) for name, tensor in self._named if id(tensor) in chosen
         }
         self._untrained = [tensor for tensor in self._parameters if id(tensor) not in chosen]
-        self.all_at_wrap = self._named
+        self._named_at_wrap = self._named
         self._first_layers = weakref.WeakValueDictionary(
             {id(m): m for m in wrapper.module.modules()}
         )
@@ -73,6 +73,11 @@ class Inventory:
 
     def parameters(self) -> List[Tensor]:
         return [entry.parameter for entry in self.trained.values()]
+
+    def under_names_at_wrap(self) -> ddp.Named:
+        """As many on every rank, whatever one of them has attached or removed since."""
+        present = dict(self._named)
+        return [(name, present.get(name, tensor)) for name, tensor in self._named_at_wrap]
 
     def note_cast(self, beyond_relay: bool = False) -> None:
         """``beyond_relay``: accumulators were lost unseen, so even a round trip is a change."""

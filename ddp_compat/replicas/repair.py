@@ -52,6 +52,7 @@ def rebroadcast(replica: Replica, wrapper: Any) -> None:
     ddp.broadcast_from_rank_0(wrapper, replica.shared_tensors(wrapper))
     replica.agreed_at = replica.steps
     replica.frozen_digests.clear()
+    replica.drop_second_look()
 
 
 def rewrap(replica: Replica, wrapper: Any, trained: List[Tensor]) -> None:

@@ -1,7 +1,7 @@
 """All that is known of one live wrapper on this rank. None of it is stored on the wrapper."""
 
 import weakref
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from torch import Tensor
 
@@ -10,6 +10,7 @@ from ..internals import ddp
 from .inventory import Changes, Inventory
 from .listener import Listener
 from .peers import Peers
+from .second_look import SecondLook
 
 
 class Replica:
@@ -27,7 +28,8 @@ class Replica:
 
         self.agreed_at = 0  # the last step at which the replicas were seen equal
         self.watches_drift = True
-        self.frozen_digests: Dict[int, str] = {}
+        self.frozen_digests: Dict[str, Tuple[Any, str]] = {}  # name -> weak reference, digest
+        self.second_look: Optional[SecondLook] = None  # for a check-in on the next step
         self.watches_bypass = True
         self.compared_in_bypass = False
         self.bypasses = 0  # backward passes since a forward pass last went through the wrapper
@@ -59,9 +61,10 @@ class Replica:
         self.static_lacks: Optional[List[str]] = None  # parameters frozen at its first step
         self.cast_since_review = False
         self.buffer_dtypes = ddp.dtypes_of_sent_buffers(wrapper)  # as of the last training pass
-        self.cast_history = 0  # a checksum of when and to what, since the last check-in
-        # By id, layers that casts have left changed, with the dtypes that would undo that, if any.
-        self.cast_layers: Dict[int, Optional[List[Any]]] = {}
+        self.cast_history = 0  # a checksum of those since the last check-in that lost something
+        # For each tensor that casts have left changed, the dtype that would undo that, or None.
+        self.cast_traces: Dict[Tuple[int, int], Any] = {}
+        self.latest_cast_line: Optional[str] = None
         self.cast_line: Optional[str] = None  # of a cast that the other ranks have not been told of
 
     def averages_gradients(self) -> bool:
@@ -71,6 +74,14 @@ class Replica:
     def close(self) -> None:
         self.listener.close()
         self.call_catcher.undo()
+        self.drop_second_look()
+
+    def drop_second_look(self) -> bool:
+        """Returns whether there was one."""
+        look, self.second_look = self.second_look, None
+        if look is not None:
+            look.close()
+        return look is not None
 
     def hear_all(self) -> None:
         self.hears_all = True

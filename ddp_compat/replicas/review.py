@@ -85,7 +85,8 @@ def cannot_wait(replica: Replica, wrapper: Any, changes: Changes) -> bool:
     if ddp.has_static_graph(wrapper):
         # It may lack parameters, provided that it has lacked the same ones from its first step.
         return bool(changes.added) or replica.static_lacks not in (None, lacking(changes))
-    if not changes.added or not (all_are_here or wrapper.module.training):
+    has_new_parameters = changes.added or (changes.removed and changes.has_new_layer)
+    if not has_new_parameters or not (all_are_here or wrapper.module.training):
         return False
     # New parameters must be rank 0's before they are used.
     optimized = registry.optimized()
@@ -99,7 +100,8 @@ def lacking(changes: Optional[Changes]) -> List[str]:
 def is_routine(replica: Replica, wrapper: Any) -> bool:
     """Whether a freeze is sure to show after backward, and nothing else to look like one."""
     unsettled = replica.changes or replica.cast_since_review or replica.listener.relayed
-    unusual = unsettled or replica.lays_out_buckets or ddp.has_static_graph(wrapper)
+    work_is_due = replica.lays_out_buckets or replica.second_look is not None
+    unusual = unsettled or work_is_due or ddp.has_static_graph(wrapper)
     return replica.steps >= _STEPS_TO_SETTLE and not unusual
 
 

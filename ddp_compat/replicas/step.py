@@ -16,6 +16,8 @@ def before_forward(replica: Replica, wrapper: Any) -> None:
     replica.thread = threading.get_ident()
     replica.glanced = replica.routine and not replica.armed and replica.inventory.looks_unchanged()
     if not replica.glanced:
+        if replica.second_look is not None:
+            replica.second_look.digests()
         review.look(replica, wrapper)
         if replica.changes is not None and review.cannot_wait(replica, wrapper, replica.changes):
             repair.before_forward(replica, wrapper, replica.changes)
@@ -101,7 +103,8 @@ def _finish_step(replica: Replica, wrapper: Any, shared: bool) -> bool:
     if shared and replica.peers.topic is None:  # a copy: until now, it may have been one rank's
         replica.peers.enrol("copy", checks_in=True)
         shared = False
-    due = shared and checkin.next_due(replica.shared_steps) == replica.shared_steps + 1
+    scheduled = checkin.next_due(replica.shared_steps) == replica.shared_steps + 1
+    due = shared and (scheduled or replica.second_look is not None)
     if due or replica.lays_out_buckets:
         replica.mid_reduction = not ddp.reduction_is_complete(wrapper)
         if replica.mid_reduction:

@@ -8,7 +8,15 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
 from ..support.marks import gpus, torch_from
-from ..support.training import Model, Trainer, assert_broken, rank, set_trainable
+from ..support.training import (
+    Model,
+    Trainer,
+    assert_broken,
+    assert_in_step,
+    assert_untouched,
+    rank,
+    set_trainable,
+)
 
 
 def last_rank_errs(mistake, before=20, device="cpu"):
@@ -43,13 +51,54 @@ def test_a_frozen_layer():
     assert run(loads_a_frozen_layer_on_rank_0).said("stem.bias is the first")
 
 
+def replaces_a_frozen_layer(seeded_alike):
+    model = Model()
+    set_trainable(model.stem, False)
+    trainer = Trainer(DDP(model)).train(2)
+    torch.manual_seed(7 if seeded_alike else rank())
+    model.stem = nn.Linear(3, 5)
+    set_trainable(model.stem, False)
+    return trainer.train(20).record()
+
+
+def test_a_frozen_layer_that_replaces_another():
+    assert_broken(replaces_a_frozen_layer, False)
+    assert run(replaces_a_frozen_layer, False).said("stem.weight is the first")
+    assert_untouched(replaces_a_frozen_layer, True)
+
+
+def updates_by_hand():
+    model = DDP(Model())
+    model.module.head.bias.data += rank()
+    for _ in range(2):
+        model(torch.randn(4, 3)).sum().backward()
+
+
+def test_with_no_optimizer():
+    assert run(updates_by_hand).said("head.bias is the first")
+
+
+def rank_1_cannot_compute_digests():
+    def out_of_memory(*_):
+        raise RuntimeError("out of memory")
+
+    if rank() == 1:
+        torch.cat = out_of_memory
+    return Trainer(DDP(Model())).train(20).record()
+
+
+def test_a_failure_to_compare_does_not_end_the_job():
+    outcome = assert_in_step(run(rank_1_cannot_compute_digests))
+    assert outcome.said("Rank 1 stops comparing.*out of memory") and len(outcome.messages) == 1
+
+
 def errs_under_a_hook_of_its_own():
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
     trainer = Trainer(DDP(Model()))
     trainer.model.register_comm_hook(None, lambda state, bucket: allreduce_hook(None, bucket))
     trainer.model.module.head.bias.data += rank()
-    trainer.train(1)
+    trainer.train(2)
 
 
 @torch_from(1, 10)
@@ -67,7 +116,7 @@ def deep(layers):
     model = nn.Sequential(*[nn.Linear(3, 3) for _ in range(layers)])
     trainer = Trainer(DDP(model), lambda output: output[:, :2])
     model[layers - 2].bias.data += rank()
-    trainer.train(1)
+    trainer.train(2)
     return max(sent)
 
 

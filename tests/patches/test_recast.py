@@ -20,6 +20,7 @@ from ..support.training import (
     assert_in_step,
     copy_rank_0,
     rank,
+    set_trainable,
 )
 
 
@@ -291,6 +292,27 @@ def rank_0_rounds_a_frozen_layer():
 def test_one_rank_rounds_a_frozen_layer():
     assert_broken(rank_0_rounds_a_frozen_layer)
     assert_in_step(run(rank_0_rounds_a_frozen_layer))
+
+
+def rounds_one_frozen_layer_and_casts_another(restores):
+    model = Model(buffers=False, spare=True)
+    set_trainable(model.stem, False)
+    set_trainable(model.spare, False)
+    trainer = Trainer(DDP(model)).train(5)
+    if rank() == 0:
+        model.stem.half().float()
+    trainer.train(3)
+    model.spare.double().to(torch.float32 if restores else torch.float64)
+    return trainer.train(10).record()
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_harmless_cast_does_not_hide_one_that_rounds(restores):
+    job = rounds_one_frozen_layer_and_casts_another
+    outcome = run(job, restores)
+    assert outcome.results[0]["weights"] == outcome.results[1]["weights"]
+    assert outcome.said(rf"On rank 0, \S*test_recast.py:{job.__code__.co_firstlineno + 6} ")
+    assert len(outcome.messages) == 1
 
 
 def in_subgroups(fixed):

@@ -22,6 +22,11 @@ def replace_head(model):
     model.head = nn.Linear(5, 2)
 
 
+def replace_by_frozen(model):
+    model.stem = nn.Linear(3, 5)
+    set_trainable(model.stem, False)
+
+
 def add_layer(model):
     model.head = nn.Sequential(model.head, nn.Linear(2, 2))
 
@@ -42,6 +47,7 @@ CHANGES = {
     "unfreeze": lambda model: set_trainable(model.stem, True),
     "freeze": lambda model: set_trainable(model.stem, False),
     "replace head": replace_head,
+    "replace by frozen": replace_by_frozen,
     "replace parameter": replace_parameter,
     "replace scalar": replace_scalar,
     "freeze head": lambda model: set_trainable(model.head, False),

@@ -77,6 +77,8 @@ def frozen_teacher_cast_on_every_rank():
 
 def rank_0_widens_a_frozen_teacher_for_a_moment():
     model = Model(spare=True)
+    model.spare = nn.Sequential(model.spare, nn.Linear(2, 2))
+    model.spare[1].weight = model.spare[0].weight
     set_trainable(model.spare, False)
     trainer = Trainer(DDP(model))
     for _ in range(20):
@@ -93,6 +95,43 @@ def rank_0_offloads_a_frozen_teacher():
     if rank() == 0:
         model.spare.cpu()
     return trainer.train(20).record()
+
+
+def perturbs_its_weights_for_each_pass():
+    trainer = Trainer(DDP(Model()))
+    parameters = list(trainer.model.parameters())
+    for step in range(100):
+        clean = [parameter.data for parameter in parameters]
+        for parameter in parameters:
+            parameter.data = parameter.data + torch.randn_like(parameter) / 100
+        trainer.optimizer.zero_grad()
+        trainer.loss().backward()
+        if step % 4 == 0:
+            scheduler = torch.optim.lr_scheduler.StepLR(trainer.optimizer, 2, 0.99)
+        for parameter, data in zip(parameters, clean):
+            parameter.data = data
+        trainer.step()
+        scheduler.step()
+    return trainer.record()
+
+
+def sharpness_aware_with_a_skipped_step():
+    trainer = Trainer(DDP(Model(buffers=False)))
+    parameters = list(trainer.model.parameters())
+    for step in range(20):
+        clean = [parameter.data for parameter in parameters]
+        trainer.optimizer.zero_grad()
+        with trainer.model.no_sync():
+            trainer.loss().backward()
+        for parameter in parameters:
+            parameter.data = parameter.data + parameter.grad / 20
+        trainer.optimizer.zero_grad()
+        trainer.loss().backward()
+        for parameter, data in zip(parameters, clean):
+            parameter.data = data
+        if step > 0:  # as a loss scaler skips it
+            trainer.step()
+    return trainer.record(), sorted(vars(trainer.optimizer))
 
 
 def attaches_a_layer_that_it_never_trains():
@@ -336,6 +375,8 @@ def scripted():
         rank_0_widens_a_frozen_teacher_for_a_moment,
         pytest.param(rank_0_offloads_a_frozen_teacher, marks=gpus(1)),
         attaches_a_layer_that_it_never_trains,
+        perturbs_its_weights_for_each_pass,
+        case(sharpness_aware_with_a_skipped_step, since=(1, 2)),
         gan,
         thaws_what_no_optimizer_holds,
         adapts_through_module_and_restores,

@@ -1,6 +1,7 @@
 import torch
 
 from ..support.jobs import alone
+from ..support.marks import TORCH
 
 
 def assorted():
@@ -14,6 +15,8 @@ def places_that_change():
     from ddp_compat.replicas.digest import digests_of
 
     extras = [torch.zeros(0, 3), torch.tensor([float("nan")]), torch.eye(2).to_sparse()]
+    if TORCH >= (1, 13):
+        extras.append(torch.eye(2).to_sparse_csr())
     before, changed = digests_of(assorted() + extras), []
     for at in range(len(assorted())):
         tensors = assorted()
