@@ -4,6 +4,7 @@ import argparse
 import gc
 import random
 import statistics
+import time
 
 import torch
 from common import compare, make_model, on_ranks, say, seconds, stepper
@@ -13,6 +14,7 @@ import ddp_compat
 from ddp_compat.replicas import checkin
 
 WARM_UP = 17  # past the early check-ins; every block of INTERVAL steps then holds one
+CLOCKS = {"wall": time.perf_counter, "CPU": time.process_time}
 # What a step passes through. disable() would leave two of them in place for a live wrapper.
 TAPPED = [
     (DistributedDataParallel, "forward"),
@@ -49,20 +51,27 @@ def step_by_step(model, rounds):
         for ours in order.sample([False, True], 2):
             for (owner, name), function in zip(TAPPED, functions[ours]):
                 setattr(owner, name, function)
-            timed[ours] = seconds(step)
-        return timed[False], timed[True] - timed[False]
+            started = {name: clock() for name, clock in CLOCKS.items()}
+            step()
+            timed[ours] = {name: clock() - started[name] for name, clock in CLOCKS.items()}
+        return timed[False], timed[True]
 
     blocks = [[pair() for _ in range(checkin.INTERVAL)] for _ in range(rounds)]
-    stock = statistics.median(base for block in blocks for base, _ in block)
-    usual = sorted(extra for block in blocks for _, extra in block[:-1])
-    check_in = statistics.median(block[-1][1] for block in blocks)
+    stock = statistics.median(base["wall"] for block in blocks for base, _ in block)
+    for clock in CLOCKS:
+        report(clock, stock, [[ours[clock] - base[clock] for base, ours in b] for b in blocks])
+
+
+def report(clock, stock, blocks):
+    usual = sorted(extra for block in blocks for extra in block[:-1])
+    check_in = statistics.median(block[-1] for block in blocks)
     # The median, between the ranks that bound it with 95% confidence.
     middle, reach = len(usual) // 2, round(len(usual) ** 0.5)
     low, added, high = (
         usual[middle + offset] + check_in / checkin.INTERVAL for offset in (-reach, 0, reach)
     )
     say(
-        f"step by step: {stock * 1e3:.2f} ms + {added * 1e6:.0f} us ({low * 1e6:.0f} to"
+        f"{stock * 1e3:.2f} ms + {added * 1e6:.0f} us of {clock} time ({low * 1e6:.0f} to"
         f" {high * 1e6:.0f}); ratio {1 + added / stock:.4f}; a check-in: {check_in * 1e3:.1f} ms"
     )
 

@@ -18,6 +18,11 @@ ARMING_METHOD = "prepare_for_backward"  # of the reducer: it acts on the next ba
 COMM_HOOK_METHODS = ("register_comm_hook", "_register_comm_hook", "_register_builtin_comm_hook")
 _AVERAGING_HOOKS = ("default_hooks", "powerSGD_hook", "quantization_hooks")
 
+# Takes a reducer, is exact and communicates nothing. None before torch 2.1.
+raise_unless_complete: Any = getattr(
+    getattr(torch.distributed, "Reducer", None), "_check_reducer_finalized", None
+)
+
 
 class CommHook(NamedTuple):
     """A call that registered a communication hook, kept because the reducer does not tell."""
@@ -180,21 +185,18 @@ def finish_bucket_layout(wrapper: Any) -> None:
         wrapper._has_rebuilt_buckets = True
 
 
-def reducer_can_be_asked(wrapper: Any) -> bool:
-    """Whether ``reduction_is_complete`` is exact, and communicates nothing."""
-    return hasattr(wrapper.reducer, "_check_reducer_finalized")
-
-
 def reduction_is_complete(wrapper: Any) -> bool:
     """False between two backward passes that each reach a part of the model.
 
     Before torch 2.1 the answer comes with a new reducer's broadcast; before 1.7 it is always True.
     """
-    ask = getattr(wrapper.reducer, "_check_reducer_finalized", None)
     try:
-        ask() if ask else finish_bucket_layout(wrapper)
+        if raise_unless_complete:
+            raise_unless_complete(wrapper.reducer)
+        else:
+            finish_bucket_layout(wrapper)
     except RuntimeError as error:
-        if not ask and "finished reduction" not in str(error):
+        if not raise_unless_complete and "finished reduction" not in str(error):
             raise
         return False
     return True

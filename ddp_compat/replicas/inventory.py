@@ -91,7 +91,7 @@ class Inventory:
             first.parameter.requires_grad
             and first.parameter.dtype is first.dtype
             and self._outline.is_current()
-            and not any(map(_requires_grad, self._untrained))
+            and not (self._untrained and any(map(_requires_grad, self._untrained)))
         )
 
     def changes(self, wrapper: Any) -> Optional[Changes]:

@@ -53,7 +53,7 @@ class Replica:
         self.mid_reduction = False  # a further backward pass is to finish this step
         self.routine = False  # a glance will do before the next forward pass
         self.glanced = False  # and did, for the step now under way
-        self.can_be_routine = ddp.reducer_can_be_asked(wrapper)  # and no step has been split
+        self.can_be_routine = ddp.raise_unless_complete is not None  # until a step is split
         self.reviewed = False  # the model was checked for the forward pass now under way
         self.changes: Optional[Changes] = None  # as of that check
         self.owed: Optional[Changes] = None  # to repair if the next backward pass trains

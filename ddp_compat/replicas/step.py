@@ -13,16 +13,14 @@ from .replica import Replica
 def before_forward(replica: Replica, wrapper: Any) -> None:
     """Of a pass that records gradients."""
     replica.bypasses, replica.ran_backward = 0, False
-    replica.thread = threading.get_ident()
-    replica.glanced = replica.routine and not replica.armed and replica.inventory.looks_unchanged()
-    if not replica.glanced:
-        if replica.second_look is not None:
-            replica.second_look.digests()
-        review.look(replica, wrapper)
-        if replica.changes is not None and review.cannot_wait(replica, wrapper, replica.changes):
-            repair.before_forward(replica, wrapper, replica.changes)
-        if replica.armed and not (replica.changes and replica.changes.cast):
-            replica.owed = replica.changes  # an earlier pass armed it, so even no_sync will reduce
+    replica.thread, replica.glanced = threading.get_ident(), False
+    if replica.second_look is not None:
+        replica.second_look.digests()
+    review.look(replica, wrapper)
+    if replica.changes is not None and review.cannot_wait(replica, wrapper, replica.changes):
+        repair.before_forward(replica, wrapper, replica.changes)
+    if replica.armed and not (replica.changes and replica.changes.cast):
+        replica.owed = replica.changes  # an earlier pass armed it, so even no_sync will reduce
     replica.reviewed = True
 
 
@@ -52,22 +50,6 @@ def on_arming(replica: Replica, wrapper: Any, outputs: List[Tensor]) -> Optional
     if outputs and replica.listener.relayed:
         return list(outputs) + replica.listener.handles_behind(outputs)
     return outputs
-
-
-def finish_routine_step(replica: Replica, wrapper: Any) -> bool:
-    """``after_backward`` for a step that has only to be counted. False if this is no such step.
-
-    Backward leaves the caches cold, so that each call saved here is worth microseconds.
-    """
-    if not (replica.routine and replica.armed and replica.comm_hook is None):
-        return False
-    if replica.shared_steps >= replica.counts_until or not ddp.reduction_is_complete(wrapper):
-        return False
-    replica.listener.heard.clear()
-    replica.armed, replica.ran_backward = False, True
-    replica.steps += 1
-    replica.shared_steps += 1
-    return True
 
 
 def after_backward(replica: Replica, wrapper: Any, heard: List[Tensor], under_join: bool) -> bool:

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..core import imports, messages
 from ..core.ledger import Ledger
 from ..internals import autograd, compiler, ddp, groups, modules
-from . import casts, outline, registry, step
+from . import casts, outline, registry, routine, step
 from .peers import Peers
 from .replica import Replica
 
@@ -58,7 +58,7 @@ def _release(patch: Optional[str] = None) -> None:
 def _tap_wrappers(ledger: Ledger) -> None:
     ledger.wrap(DistributedDataParallel, "__init__", _around_wrap)
     ledger.wrap(DistributedDataParallel, "__setstate__", _around_copy)
-    ledger.wrap(DistributedDataParallel, "forward", _around_forward)
+    ledger.wrap(DistributedDataParallel, "forward", _around_forward, adapt=routine.forward)
     ledger.wrap(
         torch.nn.Module,
         modules.CAST_METHOD,
@@ -69,7 +69,7 @@ def _tap_wrappers(ledger: Ledger) -> None:
 
 
 def _tap_steps(ledger: Ledger) -> None:
-    ledger.wrap(dist.Reducer, ddp.ARMING_METHOD, _around_arming)
+    ledger.wrap(dist.Reducer, ddp.ARMING_METHOD, _around_arming, adapt=routine.arming)
     ledger.wrap(torch.autograd, "backward", _around_backward, adapt=compiler.scripted_like)
     gc.callbacks.append(outline.let_go_for_collection)
     ledger.on_undo(lambda: gc.callbacks.remove(outline.let_go_for_collection))
@@ -196,7 +196,10 @@ def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
     except BaseException:
         _end_backward(thread, succeeded=False)
         raise
-    _end_backward(thread, succeeded=True)
+    if not _joins and len(_in_backward) == 1 and routine.finish_step():
+        _in_backward.remove(thread)
+    else:
+        _end_backward(thread, succeeded=True)
     return result
 
 
@@ -207,13 +210,8 @@ def _end_backward(thread: int, succeeded: bool) -> None:
             # On a GPU, a nested pass runs in another thread than the pass around it.
             ours = replica.thread == thread or len(_in_backward) == 1
             if ours and (replica.listener.heard or replica.mid_reduction):
-                wrapper = replica.wrapper()
-                if not succeeded or wrapper is None:
-                    replica.listener.take_heard()
-                elif not _joins and step.finish_routine_step(replica, wrapper):
-                    stepped = True
-                else:
-                    heard = replica.listener.take_heard()
+                wrapper, heard = replica.wrapper(), replica.listener.take_heard()
+                if succeeded and wrapper is not None:
                     stepped |= step.after_backward(replica, wrapper, heard, bool(_joins))
     finally:
         _in_backward.remove(thread)
