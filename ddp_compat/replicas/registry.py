@@ -1,21 +1,23 @@
 """The live replicas, and which patches are using them."""
 
 import weakref
-from typing import Any, Dict, List, Optional, Set
+from typing import TYPE_CHECKING, Any, Dict, List, Optional, Set
 
-from .replica import Replica
+if TYPE_CHECKING:
+    from .replica import Replica
 
 patches: Set[str] = set()
-replicas: Dict[int, Replica] = {}  # by the wrapper's id, oldest first: the same order on all ranks
+# By the wrapper's id, oldest first: the same order on all ranks.
+replicas: "Dict[int, Replica]" = {}
 _optimizers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 steps_finished = 0  # by this process, with whichever wrappers
 
 
-def replica_of(wrapper: Any) -> Optional[Replica]:
+def replica_of(wrapper: Any) -> "Optional[Replica]":
     return replicas.get(id(wrapper))
 
 
-def replica_with(reducer: Any) -> Optional[Replica]:
+def replica_with(reducer: Any) -> "Optional[Replica]":
     key = id(reducer)
     for replica in list(replicas.values()):
         if replica.reducer_id == key:

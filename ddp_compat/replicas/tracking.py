@@ -5,7 +5,7 @@ import functools
 import gc
 import threading
 import weakref
-from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import torch
 import torch.distributed as dist
@@ -14,9 +14,12 @@ from torch.nn.parallel import DistributedDataParallel
 from ..core import imports, messages
 from ..core.ledger import Ledger
 from ..internals import autograd, compiler, ddp, groups, modules
-from . import casts, outline, registry, routine, step
+from . import outline, registry, routine
 from .peers import Peers
-from .replica import Replica
+
+if TYPE_CHECKING:  # the first wrap loads these, which would add 3% to importing an old torch
+    from . import casts, step
+    from .replica import Replica
 
 Call = Callable[..., Any]
 Args = Tuple[Any, ...]
@@ -62,7 +65,7 @@ def _tap_wrappers(ledger: Ledger) -> None:
     ledger.wrap(
         torch.nn.Module,
         modules.CAST_METHOD,
-        casts.around_cast,
+        _around_cast,
         adapt=compiler.skipped_when_compiling,
     )
     ledger.wrap(torch.optim.Optimizer, "__init__", _around_new_optimizer)
@@ -95,12 +98,19 @@ if hasattr(torch, "compile"):
     imports.after_import(compiler.MODULE, _hide_from_compiler)
 
 
+def _new_replica(wrapper: Any, peers: Peers, options: Kwargs) -> "Replica":
+    global casts, step
+    from . import casts, step
+    from .replica import Replica
+
+    return Replica(wrapper, peers, ddp.wrap_broadcast_buffers(wrapper, options))
+
+
 def _track(wrapper: Any, peers: Peers, options: Kwargs) -> None:
     key = id(wrapper)
     _forget(key)
     if ddp.listens_on_accumulators(wrapper):
-        sends_buffers = ddp.wrap_broadcast_buffers(wrapper, options)
-        registry.replicas[key] = Replica(wrapper, peers, sends_buffers)
+        registry.replicas[key] = _new_replica(wrapper, peers, options)
         weakref.finalize(wrapper, _forget, key).atexit = False
 
 
@@ -142,18 +152,22 @@ def _around_copy(original: Call, args: Args, kwargs: Kwargs) -> Any:
 
 
 @contextlib.contextmanager
-def replica_for(wrapper: Any) -> Iterator[Optional[Replica]]:
+def replica_for(wrapper: Any) -> Iterator[Optional["Replica"]]:
     """The wrapper's replica, or a passing one if it was made while no patch was on."""
     replica = registry.replica_of(wrapper)
     if replica is not None or not ddp.listens_on_accumulators(wrapper):
         yield replica
         return
-    replica = Replica(
-        wrapper, Peers(wrapper.process_group), ddp.wrap_broadcast_buffers(wrapper, {})
-    )
+    replica = _new_replica(wrapper, Peers(wrapper.process_group), {})
     replica.comm_hook = ddp.recorded_comm_hook(wrapper)
     with contextlib.closing(replica):
         yield replica
+
+
+def _around_cast(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    if not registry.replicas:
+        return original(*args, **kwargs)
+    return casts.around_cast(original, args, kwargs)
 
 
 def _around_comm_hook(method: str, original: Call, args: Args, kwargs: Kwargs) -> Any:
