@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
     Callback = Callable[[Any], None]
 
+# Imported by processes that never load torch, where even importlib.util would be felt.
+_STANDARD_LIBRARY = ("argparse",)
+
 _before: "Dict[str, List[Callback]]" = {}
 _after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
 _passed_on: "Set[str]" = set()
@@ -73,9 +76,10 @@ class _FirstImportFinder:
         for callback in _before.pop(name, ()):
             callback(None)
         if list(_after.get(name, ())) == [name]:
-            from importlib.machinery import SourceFileLoader
+            from importlib.machinery import PathFinder, SourceFileLoader
 
-            spec = _spec_from_other_finders(name)
+            light = name in _STANDARD_LIBRARY
+            spec = PathFinder.find_spec(name) if light else _spec_from_other_finders(name)
             # Any other loader may serve more modules than this one, or be someone's proxy.
             if spec is not None and type(spec.loader) is SourceFileLoader:
                 _call_back_from_loader(spec.loader, name)
