@@ -8,7 +8,7 @@ from common import compare, make_model, on_ranks, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
-from ddp_compat.replicas import registry, repair
+from ddp_compat.ddp import registry, repair
 
 
 def main(width):

@@ -3,10 +3,11 @@
 Importing this package enables the default patches. It does not import torch.
 """
 
-from .core import engine as _engine
-from .core.engine import disable, enable, status
+from .patches import ENGINE as _ENGINE
 
 __all__ = ["disable", "enable", "status"]
 __version__ = "0.1.0"
 
-_engine.enable_from_environment()
+enable, disable, status = _ENGINE.enable, _ENGINE.disable, _ENGINE.status
+
+_ENGINE.enable_from_environment()

@@ -11,8 +11,9 @@ import tempfile
 import time
 from typing import Any, Dict, List, Tuple
 
-from ..core import apex_kinds, engine
+from ..apex import installed
 from ..launch import visible_devices
+from ..patches import ENGINE
 from . import probes, runner
 from .launcher import free_port
 
@@ -36,10 +37,10 @@ class _Report:
 
 
 def run() -> int:
-    engine.disable()  # or looking for apex could import torch here, where a crash would be ours
-    kind = apex_kinds.installed()
+    ENGINE.disable()  # or looking for apex could import torch here, where a crash would be ours
+    kind = installed.kind()
     installation, apex, *ranks = _probe(
-        with_apex=kind in (apex_kinds.WITH_AMP, apex_kinds.WITHOUT_AMP)
+        with_apex=kind in (installed.WITH_AMP, installed.WITHOUT_AMP)
     )
     report = _Report()
     report.line("python", f"{platform.python_version()} on {sys.platform} ({sys.executable})")

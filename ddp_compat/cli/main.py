@@ -7,7 +7,8 @@ import os
 import sys
 from typing import List, Optional
 
-from ..core import engine, settings
+from ..core import settings
+from ..patches import ENGINE
 from . import runner
 from .options import UsageError, parse
 
@@ -36,21 +37,23 @@ def main(arguments: Optional[List[str]] = None) -> int:
 def _export(options: argparse.Namespace) -> None:
     """Turn the flags into variables, which children inherit. A flag outranks a variable."""
     try:
-        enable = engine.resolve(options.enable)
-        disable = engine.resolve(options.disable, allow_all=True)
+        enable = ENGINE.parse(options.enable)
+        disable = ENGINE.parse(options.disable, allow_all=True)
     except ValueError as error:
         raise UsageError(str(error)) from None
     if options.strict:
         os.environ[settings.STRICT] = "1"
     if not enable and not disable:
         return
-    disabled = [
-        name for name in settings.names_in(settings.DISABLE) + disable if name not in enable
-    ]
-    os.environ[settings.DISABLE] = ",".join(disabled)
-    os.environ[settings.ENABLE] = ",".join(settings.names_in(settings.ENABLE) + enable)
-    engine.disable()
-    engine.enable_from_environment()
+    for variable, flags, opposite in (
+        (settings.ENABLE, enable, [name for name in disable if name != settings.ALL]),
+        (settings.DISABLE, [name for name in disable if name not in enable], enable),
+    ):
+        overruled = opposite + ENGINE.members(opposite)
+        inherited = [name for name in settings.names_in(variable) if name not in overruled]
+        os.environ[variable] = ",".join(inherited + flags)
+    ENGINE.disable()
+    ENGINE.enable_from_environment()
 
 
 def _check_target(target: List[str]) -> None:
@@ -65,6 +68,6 @@ def _show_status() -> int:
         # What fails to import shows as still waiting; --doctor says why.
         with contextlib.suppress(Exception), contextlib.redirect_stdout(sys.stderr):
             importlib.import_module(name)
-    for line in engine.status().values():
-        print(f"{line.name:<14}{line.state:<23}{line.why}")
+    for line in ENGINE.status().values():
+        print(f"{line.name:<19}{line.state:<23}{line.why}")
     return 0

@@ -4,6 +4,7 @@ import argparse
 from typing import List, NoReturn, Tuple
 
 from .. import __version__
+from ..patches import GROUPS, PATCHES
 
 # Passed on to torch's launcher, with the help for each.
 LAUNCHER_OPTIONS = {
@@ -30,11 +31,20 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message + " (see --help)")
 
 
+def _list_of_patches() -> str:
+    rows = [(patch.name + ("" if patch.default else " *"), patch.summary) for patch in PATCHES]
+    rows += [(name + " *", "a group: " + ", ".join(members)) for name, members in GROUPS.items()]
+    lines = [f"  {name:<21} {summary}" for name, summary in rows]
+    return "\n".join(["patches (* is off unless named):", *lines])
+
+
 def _parser() -> _Parser:
     parser = _Parser(
         prog="ddp-compat",
         usage="python -m ddp_compat [options] (script.py | -m module) [arguments]",
         description="Run a script, and every Python process that it starts, with the patches on.",
+        epilog=_list_of_patches(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     add = parser.add_argument

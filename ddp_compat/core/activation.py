@@ -1,8 +1,6 @@
-"""The life of one patch: switched on, applied hook by hook as targets appear, switched off."""
+"""The state of one patch: it is switched on, applied as its targets load, and switched off."""
 
-import sys
-
-from . import apex_kinds, imports, messages, versions
+from . import imports
 from .ledger import Ledger
 from .patch import Hook, NotNeeded, Patch
 
@@ -18,37 +16,42 @@ FAILED = "failed"
 
 
 class Activation:
-    def __init__(self, patch: Patch) -> None:
+    """This applies one patch. ``order`` is the patch's place in the table."""
+
+    def __init__(self, patch: Patch, order: int) -> None:
         self.patch = patch
+        self._order = order
         self._on = False
-        self._requested = False
+        self._named = False
         self._failure: "Optional[str]" = None
         self._applied: "Dict[Hook, Ledger]" = {}
         self._skipped: "Dict[Hook, str]" = {}
         self._waiting: "Set[Hook]" = set()
 
-    def switch_on(self, requested: bool) -> None:
+    def switch_on(self, named: bool) -> None:
+        """Apply the hooks whose targets are loaded, and have the rest applied when theirs are."""
         self._on = True
-        self._requested = self._requested or requested
+        self._named = self._named or named
         for hook in self.patch.hooks:
             if hook not in self._waiting and self._is_due(hook):
                 self._await_target(hook)
 
     def switch_off(self) -> None:
+        """Undo the patch, and forget any failure."""
         self._roll_back()
-        self._on = self._requested = False
+        self._on = self._named = False
         self._failure = None
         self._skipped.clear()
 
     def state(self) -> "Tuple[str, str]":
-        """The state and the reason for it."""
+        """Return the state and the reason for it."""
+        opt_in = f"it needs --enable {self.patch.name}"
         if not self._on:
-            return OFF, "disabled"
+            return OFF, "disabled" if self.patch.default else opt_in
         if self._failure:
             return FAILED, self._failure
-        opt_ins = [hook for hook in self.patch.hooks if hook.opt_in and not self._requested]
-        if any(apex_kinds.installed() in hook.apex for hook in opt_ins):
-            return OFF, f"with {apex_kinds.installed()} it needs --enable {self.patch.name}"
+        if not self._named and any(h.by_name and h.when() is None for h in self.patch.hooks):
+            return OFF, "here " + opt_in
         for ledger in self._applied.values():
             attribute = ledger.displaced()
             if attribute:
@@ -63,7 +66,7 @@ class Activation:
         return WAITING, f"{hooks[0].target} has not been imported"
 
     def _is_due(self, hook: Hook) -> bool:
-        wanted = self._on and not self._failure and (self._requested or not hook.opt_in)
+        wanted = self._on and not self._failure and (self._named or not hook.by_name)
         return wanted and hook not in self._applied and hook not in self._skipped
 
     def _await_target(self, hook: Hook) -> None:
@@ -76,42 +79,29 @@ class Activation:
         (imports.before_import if hook.before else imports.after_import)(hook.target, arrived)
 
     def _apply(self, hook: Hook, module: "Any") -> None:
-        ledger = Ledger()
-        try:
-            _check_versions(hook)
-            hook.apply(module, ledger)
-        except NotNeeded as reason:
-            ledger.undo()
-            self._skipped[hook] = str(reason)
-        except Exception as error:  # it would otherwise fail the user's import
-            ledger.undo()
-            self._roll_back()
+        ledger = self._applied[hook] = Ledger(self._order, self._fail)
+        with ledger.contained():  # an error would otherwise fail the user's import
+            try:
+                reason = hook.when()
+                if reason is not None:
+                    raise NotNeeded(reason)
+                name, _, function = hook.code.partition(":")
+                code = __import__("ddp_compat." + name, fromlist=[function])
+                getattr(code, function)(module, ledger)
+            except NotNeeded as not_needed:
+                self._applied.pop(hook).undo()
+                self._skipped[hook] = str(not_needed)
+
+    def _fail(self, error: Exception) -> None:
+        from .findings import FAILED, Finding, deliver
+
+        if self._failure is None and self._on:
             self._failure = f"{type(error).__name__}: {error}"
-            messages.say(
-                self.patch.name,
-                f"This patch failed to apply to {hook.target} and was rolled back"
-                f" ({self._failure}). The other patches go on.",
-            )
-        else:
-            self._applied[hook] = ledger
+            self._roll_back()
+            cause = f"This patch failed and was rolled back ({self._failure})."
+            fix = "The job and the other patches go on."
+            deliver(Finding.here(self.patch.name, "patch-failed", cause, fix, FAILED))
 
     def _roll_back(self) -> None:
         while self._applied:
             self._applied.popitem()[1].undo()
-
-
-def _check_versions(hook: Hook) -> None:
-    if hook.apex and apex_kinds.installed() not in hook.apex:
-        raise NotNeeded(f"found {apex_kinds.installed()}")
-    if hook.torch_from and not versions.torch_at_least(hook.torch_from):
-        raise NotNeeded(f"it is for torch {versions.dotted(hook.torch_from)} and later")
-
-
-def detected_versions() -> str:
-    """Of what is imported already: asking for the status imports neither torch nor apex."""
-    found = []
-    if hasattr(sys.modules.get("torch"), "__version__"):
-        found.append(f"torch {sys.modules['torch'].__version__}")
-    if "apex" in sys.modules:
-        found.append(apex_kinds.installed())
-    return f" ({'; '.join(found)})" if found else ""

@@ -1,13 +1,16 @@
-"""The arguments of a call that a patch has intercepted."""
+"""Read the arguments of a call that a patch has intercepted."""
 
 import inspect
-from typing import Any, Dict, Optional, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple
+
+# The parameters of an ``around`` function.
+Call = Callable[..., Any]
+Args = Tuple[Any, ...]
+Kwargs = Dict[str, Any]
 
 
-def by_name(
-    function: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]
-) -> Optional[Dict[str, Any]]:
-    """None if they do not fit the function, which is left to refuse them in its own words."""
+def by_name(function: Call, args: Args, kwargs: Kwargs) -> Optional[Kwargs]:
+    """Return the arguments by name, or None if the function is going to refuse them."""
     try:
         return dict(kwargs, **inspect.signature(function).bind(*args, **kwargs).arguments)
     except TypeError:

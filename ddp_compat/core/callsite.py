@@ -1,29 +1,40 @@
-"""Where the user's own code is on a stack."""
+"""Find the user's own code on a stack."""
 
 import functools
 import os
 import sys
 from types import FrameType, ModuleType
-from typing import Iterator, List, Optional
+from typing import Iterator, List, NamedTuple, Optional
 
 _PLUMBING = ("ddp_compat", "torch", "apex", "wrapt", "importlib")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
+class Line(NamedTuple):
+    """This is a place in the user's code. It prints as ``file.py:15``."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
 def stack(frame: Optional[FrameType]) -> Iterator[FrameType]:
-    """From ``frame`` outwards."""
+    """Yield ``frame`` and its callers."""
     while frame is not None:
         yield frame
         frame = frame.f_back
 
 
 def module_of(frame: FrameType) -> str:
+    """Return the name of the module whose code the frame runs."""
     return str(frame.f_globals.get("__name__"))
 
 
 @functools.lru_cache(maxsize=1024)
 def _distance(module: str, path: str) -> int:
-    """0 for the user's code, 1 for an installed library, 2 for what is never the culprit."""
+    """Return 0 for the user's code, 1 for a library, 2 for what is never the culprit."""
     if module.partition(".")[0] in _PLUMBING or path.startswith("<frozen"):
         return 2
     if "site-packages" in path or "dist-packages" in path:
@@ -32,7 +43,7 @@ def _distance(module: str, path: str) -> int:
 
 
 def user_frame(innermost: Optional[FrameType] = None) -> FrameType:
-    """The innermost frame of the user's code, or else of the library that called torch."""
+    """Return the innermost frame of the user's code, or else of the library that called torch."""
     nearest, least = innermost or sys._getframe(1), 2
     for frame in stack(nearest):
         distance = _distance(module_of(frame), frame.f_code.co_filename)
@@ -43,13 +54,14 @@ def user_frame(innermost: Optional[FrameType] = None) -> FrameType:
     return nearest
 
 
-def user_line(innermost: Optional[FrameType] = None) -> str:
+def user_line(innermost: Optional[FrameType] = None) -> Line:
+    """Return the line that ``user_frame`` is at."""
     frame = user_frame(innermost)
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
 def users_files() -> List[str]:
-    """The source of each imported module that is the user's own."""
+    """Return the source file of each imported module that is the user's own."""
     modules = [
         (name, module) for name, module in list(sys.modules.items()) if type(module) is ModuleType
     ]

@@ -1,19 +1,19 @@
-"""The public functions, over every patch that ``ddp_compat/patches`` holds."""
+"""The engine switches the patches of a table on and off, by name or by group."""
 
-import os
+import sys
 
 from . import messages, settings
-from .activation import Activation, detected_versions
+from .activation import Activation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Dict, Iterable, List
+    from typing import Callable, Dict, Iterable, List, Mapping, Sequence
 
-_activations: "Dict[str, Activation]" = {}
+    from .patch import Patch
 
 
 class PatchStatus:
-    """One line of ``status()``."""
+    """This is one line of ``status()``."""
 
     def __init__(self, name: str, state: str, why: str) -> None:
         self.name, self.state, self.why = name, state, why
@@ -25,56 +25,72 @@ class PatchStatus:
         return isinstance(other, PatchStatus) and vars(self) == vars(other)
 
 
-def _patches() -> "Dict[str, Activation]":
-    if not _activations:
-        # pkgutil would list the folder too, at several times the cost of this whole package.
-        folder = os.path.join(os.path.dirname(os.path.dirname(__file__)), "patches")
-        for filename in sorted(os.listdir(folder)):
-            stem, extension = os.path.splitext(filename)
-            if extension == ".py" and stem.isidentifier() and not stem.startswith("_"):
-                patch = __import__("ddp_compat.patches." + stem, fromlist=["PATCH"]).PATCH
-                _activations[patch.name] = Activation(patch)
-    return _activations
+class Engine:
+    """``describe`` maps a module's name to what ``status`` says of it once it is imported."""
 
+    def __init__(
+        self,
+        patches: "Sequence[Patch]",
+        groups: "Mapping[str, Sequence[str]]",
+        describe: "Mapping[str, Callable[[], str]]",
+    ) -> None:
+        self._patches = {p.name: Activation(p, order) for order, p in enumerate(patches, 1)}
+        self._groups = groups
+        self._describe = describe
 
-def resolve(names: "Iterable[str]", allow_all: bool = False) -> "List[str]":
-    """Names as typed, in their canonical form. An unknown one is a ValueError."""
-    known = list(_patches())
-    resolved = [name for text in names for name in settings.parse_names(str(text))]
-    for name in resolved:
-        if name not in known and not (allow_all and name == settings.ALL):
-            raise ValueError(f"unknown patch {name!r}; the patches are {', '.join(known)}")
-    return known if settings.ALL in resolved else resolved
+    def enable(self, *names: str) -> None:
+        """Enable the named patches and groups, or with no names the defaults."""
+        named = self.members(self.parse(names))
+        for name, activation in self._patches.items():
+            if name in named or (not names and activation.patch.default):
+                activation.switch_on(named=name in named)
 
+    def disable(self, *names: str) -> None:
+        """Disable the named patches and groups, or with no names all of them."""
+        for name in reversed(self.members(self.parse(names or [settings.ALL], allow_all=True))):
+            self._patches[name].switch_off()
 
-def enable(*names: str) -> None:
-    """Enable the named patches, or with no names the defaults."""
-    for name in resolve(names) if names else _patches():
-        _patches()[name].switch_on(requested=bool(names))
+    def status(self) -> "Dict[str, PatchStatus]":
+        """Return the state of each patch and the reason for it, by name."""
+        found = [describe() for name, describe in self._describe.items() if name in sys.modules]
+        suffix = f" ({'; '.join(found)})" if found else ""
+        states = {name: activation.state() for name, activation in self._patches.items()}
+        return {
+            name: PatchStatus(name, state, why + suffix) for name, (state, why) in states.items()
+        }
 
-
-def disable(*names: str) -> None:
-    """Disable the named patches, or with no names all of them."""
-    for name in reversed(resolve(names or [settings.ALL], allow_all=True)):
-        _patches()[name].switch_off()
-
-
-def status() -> "Dict[str, PatchStatus]":
-    """The state of each patch and the reason for it, by name."""
-    detected = detected_versions()
-    states = {name: activation.state() for name, activation in _patches().items()}
-    return {name: PatchStatus(name, state, why + detected) for name, (state, why) in states.items()}
-
-
-def enable_from_environment() -> None:
-    """A name in ENABLE outranks ``all`` in DISABLE, but not itself in DISABLE."""
-    enabled, disabled = settings.names_in(settings.ENABLE), settings.names_in(settings.DISABLE)
-    for variable, names in ((settings.ENABLE, enabled), (settings.DISABLE, disabled)):
+    def parse(self, texts: "Iterable[str]", allow_all: bool = False) -> "List[str]":
+        """Return the canonical form of names as typed. An unknown one is a ValueError."""
+        known = [*sorted(self._patches), *self._groups]
+        names = [name for text in texts for name in settings.parse_names(str(text))]
         for name in names:
+            if name not in known and not (allow_all and name == settings.ALL):
+                raise ValueError(f"unknown patch {name!r}; the patches are {', '.join(known)}")
+        return names
+
+    def members(self, names: "Sequence[str]") -> "List[str]":
+        """Return the patches that these canonical names stand for, in the table's order."""
+        wanted = {member for name in names for member in self._groups.get(name, [name])}
+        return [name for name in self._patches if name in wanted or settings.ALL in wanted]
+
+    def enable_from_environment(self) -> None:
+        """A patch's name outranks its group's, which outranks ``all``. DISABLE wins a tie."""
+        enabled, disabled = self._names_in(settings.ENABLE), self._names_in(settings.DISABLE)
+        enabled_members = self.members(enabled)
+        disabled_members = self.members([name for name in disabled if name != settings.ALL])
+        for name, activation in self._patches.items():
+            if name in disabled or (name in disabled_members and name not in enabled):
+                continue
+            if name in enabled_members:
+                activation.switch_on(named=True)
+            elif activation.patch.default and settings.ALL not in disabled:
+                activation.switch_on(named=False)
+
+    def _names_in(self, variable: str) -> "List[str]":
+        names = []
+        for name in settings.names_in(variable):
             try:
-                resolve([name], allow_all=variable == settings.DISABLE)
+                names += self.parse([name], allow_all=variable == settings.DISABLE)
             except ValueError as error:
-                messages.say("settings", f"Ignored in {variable}: {error}.")
-    for name, activation in _patches().items():
-        if name not in disabled and (name in enabled or settings.ALL not in disabled):
-            activation.switch_on(requested=name in enabled)
+                messages.log_once("settings", f"Ignored in {variable}: {error}.")
+        return names

@@ -1,19 +1,98 @@
-"""Mistakes found in the user's script: reported, or raised in strict mode."""
+"""A finding is a record of something that the user should know. ``deliver`` tells them."""
 
-from . import settings
-from .messages import say, tagged
+import logging
+import os
+import sys
+from typing import Hashable, Iterable, NamedTuple, Optional, Tuple, Type
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Hashable
+from . import messages, settings
+from .callsite import Line, user_line
+from .ledger import MEANT_FOR_THE_USER
+
+# The outcomes. Strict mode raises in place of the first three.
+REPAIRED = "repaired"  # the script had a mistake, and trains as if it were corrected
+SUPPLIED = "supplied"  # it used something that is gone, and got it: logged at level INFO
+WARNED = "warned"  # it has a mistake that we leave in place
+EXPLAINED = "explained"  # it waits, or has died, and this is why
+FAILED = "failed"  # a patch of ours has failed
+RAISED = "raised"  # the finding is part of an exception
 
 
-def raise_if_strict(patch: str, text: str) -> None:
-    if settings.strict():
-        raise RuntimeError(tagged(patch, text + " (Raised because strict mode is on.)"))
+class _Fields(NamedTuple):
+    patch: str
+    kind: str  # a stable name, which the docs list
+    ranks: Tuple[int, ...]
+    file: Optional[str]
+    line: Optional[int]
+    cause: str  # without the reporting rank, so that equal findings can be merged
+    fix: str
+    outcome: str
+    repair: str = ""  # what we do about it
 
 
-def report(patch: str, mistake: str, repair: str = "", cause: "Hashable" = None) -> None:
-    """Call this before the repair, which strict mode replaces by an error."""
-    raise_if_strict(patch, mistake)
-    say(patch, f"{mistake} {repair}".rstrip(), cause)
+class Finding(_Fields):
+    @classmethod
+    def here(
+        cls,
+        patch: str,
+        kind: str,
+        cause: str,
+        fix: str,
+        outcome: str,
+        repair: str = "",
+        at: Optional[Line] = None,
+        ranks: Optional[Iterable[int]] = None,
+    ) -> "Finding":
+        """Make a finding about this rank and the user's current line, unless others are given."""
+        file, line = at or user_line()
+        ranks = _this_rank() if ranks is None else sorted(ranks)
+        return cls(patch, kind, tuple(ranks), file, line, cause, fix, outcome, repair)
+
+    def text(self) -> str:
+        """Return the message, without the patch's tag."""
+        place = [messages.ranks_text(self.ranks)] if self.ranks else []
+        place += [f"{self.file}:{self.line}"] if self.file else []
+        heading = f"{'On' if self.ranks else 'At'} {', '.join(place)}:" if place else ""
+        return " ".join(filter(None, [heading, self.cause, self.fix, self.repair]))
+
+
+def deliver(finding: Finding, once_for: Hashable = None) -> None:
+    """Log the finding, or raise it in strict mode. Call this before making a repair.
+
+    It is logged once for each ``once_for``, which by default is its text.
+    """
+    if finding.outcome in (REPAIRED, SUPPLIED, WARNED) and settings.strict():
+        raise as_error(finding._replace(repair="(Raised because strict mode is on.)"))
+    level = logging.INFO if finding.outcome == SUPPLIED else logging.WARNING
+    key = None if once_for is None else (finding.kind, once_for)
+    messages.log_once(finding.patch, finding.text(), key, level)
+
+
+def as_error(finding: Finding, kind: Type[Exception] = RuntimeError, lead: str = "") -> Exception:
+    """Return an exception that carries the finding, after ``lead``, for the caller to raise."""
+    error = kind(lead + messages.tagged(finding.patch, finding.text()))
+    setattr(error, MEANT_FOR_THE_USER, tuple(finding._replace(outcome=RAISED)))
+    return error
+
+
+def add_to_error(error: BaseException, finding: Finding) -> None:
+    """Explain inside torch's exception, so that a script which catches it hears nothing."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]}\n{messages.tagged(finding.patch, finding.text())}",)
+        setattr(error, MEANT_FOR_THE_USER, tuple(finding._replace(outcome=RAISED)))
+    else:
+        deliver(finding)
+
+
+def carried_by(error: BaseException) -> Optional[Finding]:
+    """Return the finding that ``as_error`` or ``add_to_error`` put in an exception."""
+    fields = getattr(error, MEANT_FOR_THE_USER, None)
+    return None if fields is None else Finding(*fields)
+
+
+def _this_rank() -> Tuple[int, ...]:
+    dist = sys.modules.get("torch.distributed")
+    if dist is not None and getattr(dist, "is_initialized", bool)():
+        return (dist.get_rank(),)
+    rank = os.environ.get("RANK", "").strip()
+    return (int(rank),) if rank.isdecimal() else ()

@@ -1,10 +1,12 @@
-"""Callbacks around the import of a module.
+"""Run callbacks before or after the import of a module.
 
 wrapt's post-import hooks do the work inside a package. wrapt takes tens of milliseconds to load,
 so a small finder stands in for it until then, and itself serves a target that is a whole package.
 """
 
 import sys
+
+from .messages import log_once
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     Callback = Callable[[Any], None]
 
 # Imported by processes that never load torch, where even importlib.util would be felt.
-_STANDARD_LIBRARY = ("argparse",)
+_STANDARD_LIBRARY = ("argparse", "inspect")
 
 _before: "Dict[str, List[Callback]]" = {}
 _after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
@@ -22,6 +24,7 @@ _passed_on: "Set[str]" = set()
 
 
 def before_import(package: str, callback: "Callback") -> None:
+    """Call ``callback(None)`` just before a top-level package loads, or now if it has."""
     if package in sys.modules:
         callback(None)
     else:
@@ -30,6 +33,7 @@ def before_import(package: str, callback: "Callback") -> None:
 
 
 def after_import(name: str, callback: "Callback") -> None:
+    """Call ``callback(module)`` once the module is loaded, which may be now."""
     package = name.partition(".")[0]
     if sys.modules.get(name) is not None:
         callback(sys.modules[name])
@@ -87,9 +91,7 @@ class _FirstImportFinder:
         try:
             _register_with_wrapt(_after.pop(name, {}))
         except Exception as error:
-            from .messages import say
-
-            say("engine", f"{name} stays unpatched: wrapt cannot be used ({error!r}).")
+            log_once("engine", f"{name} stays unpatched: wrapt cannot be used ({error!r}).")
         return _spec_from_other_finders(name)  # the finders just added among them
 
 

@@ -1,109 +1,118 @@
-"""A record of what was changed, so that it can be undone and checked."""
+"""A hook makes every change through a ledger, so that it can be checked and undone."""
+
+import sys
+
+from . import attributes, imports
+from .attributes import Change
+from .wrapping import WrappedAttribute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, List, Optional, Tuple
+    from types import ModuleType
+    from typing import Any, Callable, List, Optional, Sequence
 
-    Around = Callable[[Callable[..., Any], Tuple[Any, ...], Dict[str, Any]], Any]
+    from .wrapping import Around, Call
 
-_MISSING = object()
-
-# Wrappers that were undone while something else sat on top of them, and what each replaced.
-_buried: "List[Tuple[Any, Any]]" = []
-
-
-class _Change:
-    def __init__(self, owner: "Any", name: str, value: "Any") -> None:
-        self.owner, self.name, self.value = owner, name, value
-        self.previous = vars(owner).get(name, _MISSING)
-        setattr(owner, name, value)
-
-    def in_effect(self) -> bool:
-        """Ours is the live attribute, or is called by a wrapper that is."""
-        import inspect
-
-        live = vars(self.owner).get(self.name)
-        return inspect.unwrap(live, stop=lambda link: link is self.value) is self.value
-
-    def undo(self) -> None:
-        if vars(self.owner).get(self.name) is not self.value:
-            _buried.append((self.value, self.previous))
-            return
-        previous = self.previous
-        while True:
-            entry = next((entry for entry in _buried if entry[0] is previous), None)
-            if entry is None:
-                break
-            _buried[:] = [other for other in _buried if other is not entry]
-            previous = entry[1]
-        if previous is _MISSING:
-            delattr(self.owner, self.name)
-        else:
-            setattr(self.owner, self.name, previous)
+MEANT_FOR_THE_USER = "_ddp_compat_finding"  # the attribute of an error that we raise on purpose
 
 
 class Ledger:
-    """The changes of one hook. It is used once: after ``undo`` its wrappers only pass calls on."""
+    """This records the changes of one hook. It is used once.
 
-    def __init__(self) -> None:
+    Wrappers of a ledger with a higher ``order`` run outside those of a lower one.
+    ``fail`` is told of an error in ``contained`` code, and by default undoes the ledger.
+    """
+
+    original = staticmethod(attributes.original)
+
+    def __init__(
+        self, order: int = 0, fail: "Optional[Callable[[Exception], None]]" = None
+    ) -> None:
         self.open = True
-        self._changes: "List[_Change]" = []
-        self._cleanups: "List[Callable[[], object]]" = []
-        self._relied_on: "List[Ledger]" = []
+        self.fail = fail or (lambda error: self.undo())
+        self._order = order
+        self._changes: "List[Change]" = []
+        self._undo: "List[Callable[[], object]]" = []
 
     def set(self, owner: "Any", name: str, value: "Any") -> None:
-        self._changes.append(_Change(owner, name, value))
+        """Add or replace an attribute. For a function that exists, use ``wrap``."""
+        change = Change(owner, name, value)
+        self._changes.append(change)
+        self.on_undo(change.undo)
 
     def wrap(
-        self,
-        owner: "Any",
-        name: str,
-        around: "Around",
-        also_in: "Any" = None,
-        adapt: "Optional[Callable[[Any, Any], Any]]" = None,
-    ) -> None:
-        """Route calls through ``around(original, args, kwargs)``.
+        self, owner: "Any", name: str, around: "Around", also_in: "Sequence[Any]" = ()
+    ) -> "Call":
+        """Route calls through ``around(original, args, kwargs)``, and return the replacement.
 
-        ``also_in`` is a second module that exports the same function. ``adapt(wrapper, original)``
-        returns what to install. The wrapper is a plain function because torch.compile and
-        TorchScript skip wrapt's proxies, and pickle fails on them.
+        A method's ``args`` start with ``self``, and a class method's with the class.
+        ``also_in`` lists other modules that export the same function.
         """
-        import functools
+        wrapped, layer = WrappedAttribute.of(owner, name), (self._order, around)
+        self.on_undo(lambda: wrapped.remove(layer))
+        wrapped.add(layer)
+        wrapped.export_from(also_in)
+        self._changes += wrapped.changes
+        return wrapped.replacement
 
-        original = getattr(owner, name)
+    def provide_module(self, module: "ModuleType") -> None:
+        """Make ``module`` importable under its own name. Its parent must be imported already."""
+        from importlib.machinery import ModuleSpec
 
-        @functools.wraps(original)
-        def wrapper(*args: "Any", **kwargs: "Any") -> "Any":
+        name = module.__name__
+        module.__spec__ = ModuleSpec(name, None)
+        sys.modules[name] = module
+        self.on_undo(lambda: sys.modules.get(name) is module and sys.modules.pop(name))
+        parent, _, child = name.rpartition(".")
+        if parent:
+            self.set(sys.modules[parent], child, module)
+
+    def after_import(self, name: str, apply: "Callable[[Any, Ledger], None]") -> None:
+        """Make further changes, with this ledger, once another module is imported."""
+
+        def arrived(module: "Any") -> None:
             if self.open:
-                return around(original, args, kwargs)
-            return original(*args, **kwargs)
+                with self.contained():
+                    apply(module, self)
 
-        for extra in ("cache_clear", "cache_info"):  # lru_cache's, which wraps() leaves out
-            if hasattr(original, extra):
-                setattr(wrapper, extra, getattr(original, extra))
-        replacement = adapt(wrapper, original) if adapt else wrapper
-        self.set(owner, name, replacement)
-        if getattr(also_in, name, None) is original:
-            self.set(also_in, name, replacement)
+        imports.after_import(name, arrived)
 
     def on_undo(self, cleanup: "Callable[[], object]") -> None:
-        self._cleanups.append(cleanup)
+        """Have ``undo`` call ``cleanup``."""
+        self._undo.append(cleanup)
+
+    def contained(self) -> "_Contained":
+        """Return a context in which an error fails the patch and does not reach the job."""
+        return _Contained(self)
 
     def rely_on(self, shared: "Ledger") -> None:
-        """Count changes shared with other patches when checking, but leave undoing to them."""
-        self._relied_on.append(shared)
+        """Have ``displaced`` check another ledger's changes too."""
+        self._changes += shared._changes
 
     def displaced(self) -> "Optional[str]":
-        """The name of an attribute that something else has since replaced, if there is one."""
-        for ledger in [self] + self._relied_on:
-            for change in ledger._changes:
-                if not change.in_effect():
-                    return f"{getattr(change.owner, '__name__', change.owner)}.{change.name}"
+        """Return the name of an attribute that something else has since replaced, if any."""
+        for change in self._changes:
+            if not change.in_effect():
+                return f"{getattr(change.owner, '__name__', change.owner)}.{change.name}"
         return None
 
     def undo(self) -> None:
+        """Undo every change that is still ours, the latest first."""
         self.open = False
-        while self._changes:
-            self._changes.pop().undo()
-        while self._cleanups:
-            self._cleanups.pop()()
+        self._changes.clear()
+        while self._undo:
+            self._undo.pop()()
+
+
+class _Contained:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: "Any", error: "Optional[BaseException]", traceback: "Any") -> bool:
+        if not isinstance(error, Exception) or hasattr(error, MEANT_FOR_THE_USER):
+            return False
+        self._ledger.fail(error)
+        return True

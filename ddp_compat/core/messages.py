@@ -1,36 +1,29 @@
-"""What the user is told: warnings of the logger ``ddp_compat``, each cause once."""
+"""Messages go to the logger ``ddp_compat``, each once. These helpers word and send them."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Hashable, Iterable, Set
 
-_said: "Set[Hashable]" = set()
+_logged: "Set[Hashable]" = set()
 
 
 def tagged(patch: str, text: str) -> str:
+    """Put the name of the patch before a message."""
     return f"[ddp_compat {patch}] {text}"
 
 
-def say(patch: str, text: str, cause: "Hashable" = None) -> None:
-    """Warn, unless this cause (by default, this text) has been reported already."""
+def log_once(tag: str, text: str, key: "Hashable" = None, level: int = 30) -> None:
+    """Log a warning, unless one with this key (by default, this text) has been logged already."""
     import logging
 
-    key = (patch, text if cause is None else cause)
-    if key not in _said:
-        _said.add(key)
-        logging.getLogger("ddp_compat").warning("%s", tagged(patch, text))
-
-
-def add_to_error(error: BaseException, patch: str, text: str) -> None:
-    """Explain inside the exception, so that a script which catches it hears nothing."""
-    if len(error.args) == 1 and isinstance(error.args[0], str):
-        error.args = (f"{error.args[0]}\n{tagged(patch, text)}",)
-    else:
-        say(patch, text)
+    key = (tag, text if key is None else key)
+    if key not in _logged:
+        _logged.add(key)
+        logging.getLogger("ddp_compat").log(level, "%s", tagged(tag, text))
 
 
 def ranks_text(ranks: "Iterable[int]") -> str:
-    """``rank 3``, or ``ranks 0-2, 5``."""
+    """Return ``rank 3``, or ``ranks 0-2, 5``."""
     ordered = sorted(ranks)
     starts = [rank for at, rank in enumerate(ordered) if at == 0 or ordered[at - 1] != rank - 1]
     ends = [rank for at, rank in enumerate(ordered, 1) if ordered[at : at + 1] != [rank + 1]]
@@ -39,6 +32,7 @@ def ranks_text(ranks: "Iterable[int]") -> str:
 
 
 def some_of(names: "Iterable[str]", shown: int = 3) -> str:
+    """Return the first few names, and how many more there are."""
     names = list(names)
     rest = f" and {len(names) - shown} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + rest

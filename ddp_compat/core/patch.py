@@ -1,46 +1,49 @@
-"""What a patch is: a name, and the hooks that it runs as their targets are imported."""
+"""The rows of the table of patches."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Optional, Sequence
+    from typing import Callable, Optional
 
-    from .ledger import Ledger
-    from .versions import Release
+    Condition = Callable[[], Optional[str]]
 
 
 class NotNeeded(Exception):
-    """Raised by a hook that finds nothing to mend, with the reason."""
+    """A hook raises this, with the reason, when it finds nothing to repair."""
 
 
 class Hook:
-    """Call ``apply(module, ledger)`` once ``target`` is imported, if the versions fit.
+    """Call ``code``, named as ``"package.module:function"``, once ``target`` has been imported.
 
-    ``apex`` lists the kinds of installation (see ``apex_kinds``) that the hook is for.
-    ``before`` runs it just ahead of the import, with no module.
-    ``opt_in`` runs it only if the user asked for the patch by name.
-    ``supporting`` marks one that mends nothing, and so has no bearing on the patch's status.
+    The function takes the imported module and a ``Ledger``.
+
+    ``when`` returns the reason not to call it, or None.
+    ``before`` calls it just ahead of the import, with None for the module.
+    ``by_name`` calls it only if the user named the patch or one of its groups.
+    ``supporting`` marks a hook that repairs nothing, and so has no bearing on the status.
     """
 
     def __init__(
         self,
         target: str,
-        apply: "Callable[[Any, Ledger], None]",
-        torch_from: "Optional[Release]" = None,
-        apex: "Sequence[str]" = (),
+        code: str,
+        when: "Condition" = lambda: None,
         before: bool = False,
-        opt_in: bool = False,
+        by_name: bool = False,
         supporting: bool = False,
     ) -> None:
         self.target = target
-        self.apply = apply
-        self.torch_from = torch_from
-        self.apex = apex
+        self.code = code
+        self.when = when
         self.before = before
-        self.opt_in = opt_in
+        self.by_name = by_name
         self.supporting = supporting
 
 
 class Patch:
-    def __init__(self, name: str, *hooks: Hook) -> None:
+    """A patch is a name, a line for ``--help``, and hooks. ``default=False`` makes it opt-in."""
+
+    def __init__(self, name: str, summary: str, *hooks: Hook, default: bool = True) -> None:
         self.name = name
+        self.summary = summary
         self.hooks = hooks
+        self.default = default

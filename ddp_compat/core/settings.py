@@ -2,6 +2,8 @@
 
 import os
 
+from .messages import log_once
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import List
@@ -17,14 +19,17 @@ TRAINING_WAIT = 300.0
 
 
 def parse_names(text: str) -> "List[str]":
+    """Split names as users type them, and return their canonical form."""
     return text.lower().replace("_", "-").replace(",", " ").split()
 
 
 def names_in(variable: str) -> "List[str]":
+    """Return the names that a variable lists."""
     return parse_names(os.environ.get(variable, ""))
 
 
 def strict() -> bool:
+    """Return whether to raise in place of a repair or a warning."""
     value = os.environ.get(STRICT, "").strip().lower()
     if value in ("1", "true", "yes", "on"):
         return True
@@ -34,6 +39,7 @@ def strict() -> bool:
 
 
 def wait_seconds(default: float) -> float:
+    """Return how long a rank waits before it says why."""
     text = os.environ.get(WAIT_SECONDS, "").strip()
     if not text:
         return default
@@ -47,6 +53,4 @@ def wait_seconds(default: float) -> float:
 
 
 def _ignore(variable: str, wanted: str) -> None:
-    from .messages import say
-
-    say("settings", f"{variable}={os.environ[variable]!r} is ignored: it must be {wanted}.")
+    log_once("settings", f"{variable}={os.environ[variable]!r} is ignored: it must be {wanted}.")

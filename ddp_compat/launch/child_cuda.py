@@ -1,33 +1,36 @@
-"""Compare what a child sees of CUDA with what its parent saw.
+"""child-cuda: compare what a child sees of CUDA with what its parent saw.
 
 Only the script's own questions are observed. Asking any ourselves could initialise CUDA.
 """
 
 import json
 import os
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import Any, Dict, Optional, Tuple
 
-from ..core import messages
-from ..core.callsite import user_line
+from ..core.arguments import Args, Call, Kwargs
+from ..core.findings import EXPLAINED, Finding, deliver
 from ..core.ledger import Ledger
-from ..internals import cuda as cuda_internals
-from ..internals.compiler import skipped_when_compiling
-from .visible_devices import hides_all
+from ..torch_api import compiler
+from ..torch_api import cuda as cuda_internals
+from .visible_devices import AT_START, hides_all
 
 RECORD = "_DDP_COMPAT_SAW_CUDA"
 
 
-class Lineage:
-    def __init__(self, at_start: Dict[str, Optional[str]]) -> None:
-        self._at_start = at_start
+def apply(torch: Any, ledger: Ledger) -> None:
+    """Watch the script's questions about CUDA, and torch's start of it."""
+    observer = _Observer()
+    for question in ("is_available", "device_count"):
+        around = compiler.unless_compiling(observer.around_question)
+        compiler.treat_as_original(ledger.wrap(torch.cuda, question, around))
+    ledger.wrap(torch.cuda, cuda_internals.START_FUNCTION, observer.around_start)
+
+
+class _Observer:
+    def __init__(self) -> None:
         self._recorded_by = 0
 
-    def observe(self, cuda: Any, ledger: Ledger) -> None:
-        for question in ("is_available", "device_count"):
-            ledger.wrap(cuda, question, self._around_question, adapt=skipped_when_compiling)
-        ledger.wrap(cuda, cuda_internals.START_FUNCTION, self._around_start)
-
-    def _around_question(self, ask: Callable[..., Any], args: Tuple[Any, ...], kwargs: Any) -> Any:
+    def around_question(self, ask: Call, args: Args, kwargs: Kwargs) -> Any:
         answer = ask(*args, **kwargs)
         if answer:
             self._record()
@@ -35,7 +38,7 @@ class Lineage:
             self._explain()
         return answer
 
-    def _around_start(self, start: Callable[..., Any], args: Tuple[Any, ...], kwargs: Any) -> Any:
+    def around_start(self, start: Call, args: Args, kwargs: Kwargs) -> Any:
         try:
             result = start(*args, **kwargs)
         except (RuntimeError, AssertionError):
@@ -45,10 +48,10 @@ class Lineage:
         return result
 
     def _record(self) -> None:
-        """For children to inherit. A forked child can still count devices that it cannot use."""
+        """Leave a record for children. A forked one can count devices that it cannot use."""
         if not self._recorded_by:
             self._recorded_by = os.getpid()
-            os.environ[RECORD] = json.dumps({"pid": os.getpid(), "environment": self._at_start})
+            os.environ[RECORD] = json.dumps({"pid": os.getpid(), "environment": AT_START})
 
     def _explain(self) -> None:
         try:
@@ -59,34 +62,31 @@ class Lineage:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if pid == os.getpid() or (visible is not None and hides_all(visible)):
             return
-        rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK")
-        who = f"Process {os.getpid()}" + (f" (rank {rank})" if rank else "")
-        messages.say(
-            "child-cuda",
-            f"{who} finds no CUDA at {user_line()}, though its parent ({pid}) did."
-            f" {self._diagnosis(before)}",
-            cause=os.getpid(),
-        )
+        why, fix = self._cause_and_fix(before)
+        cause = f"Process {os.getpid()} finds no CUDA, though its parent ({pid}) did. {why}"
+        finding = Finding.here("child-cuda", "child-lost-cuda", cause, fix, EXPLAINED)
+        rank = os.environ.get("LOCAL_RANK", "").strip()
+        if not finding.ranks and rank.isdecimal():
+            finding = finding._replace(ranks=(int(rank),))
+        deliver(finding, once_for=os.getpid())
 
-    def _diagnosis(self, before: Dict[str, Optional[str]]) -> str:
+    def _cause_and_fix(self, before: Dict[str, Optional[str]]) -> Tuple[str, str]:
         if cuda_internals.forked_after_start():
-            return (
-                "It was forked after CUDA started. Use the 'spawn' start method, or fork earlier."
-            )
-        changed = [name for name in self._at_start if before.get(name) != os.environ.get(name)]
+            fix = "Use the 'spawn' start method, or fork earlier."
+            return "It was forked after CUDA started.", fix
+        changed = [name for name in AT_START if before.get(name) != os.environ.get(name)]
         if not changed:
-            return (
-                f"{', '.join(self._at_start)} are as the parent had them at its start. Try"
-                " python -m ddp_compat --doctor."
-            )
+            cause = f"{', '.join(AT_START)} are as the parent had them at its start."
+            return cause, "Try python -m ddp_compat --doctor."
         differences = "; ".join(
             f"{name} was {_shown(before.get(name))} and is {_shown(os.environ.get(name))}"
             for name in changed
         )
         culprit = " (import cv2 rewrites LD_LIBRARY_PATH)" if "LD_LIBRARY_PATH" in changed else ""
         return (
-            f"Since the parent started, {differences}{culprit}. Restore that before starting"
-            " children, or start every rank at once with --nproc-per-node."
+            f"Since the parent started, {differences}{culprit}.",
+            "Restore that before starting children, or start every rank at once with"
+            " --nproc-per-node.",
         )
 
 

@@ -5,7 +5,8 @@ import sys
 import threading
 from typing import Any, Dict
 
-from ..core import messages
+from ..core.callsite import Line
+from ..core.findings import EXPLAINED, Finding, deliver
 from . import arrivals
 from .address import Address
 
@@ -19,12 +20,10 @@ def report(facts: Dict[str, Any]) -> None:
         origin = "No launcher seems to have started this process, and WORLD_SIZE starts no ranks"
         origin += " by itself. To start them all, use"
     arrived = arrivals.describe(address, facts["connections_per_rank"])
-    messages.say(
-        "rendezvous",
-        f"Rank {address.rank} has waited {facts['seconds']:g} s in init_process_group"
-        f" ({facts['line']}), and keeps waiting. {arrived}"
-        f" {origin}: {facts['command']}",
-    )
+    cause = f"It has waited {facts['seconds']:g} s in init_process_group, and keeps waiting."
+    fix, at = f"{origin}: {facts['command']}", Line(*facts["line"])
+    fields = "rendezvous", "rendezvous-overdue", f"{cause} {arrived}", fix, EXPLAINED
+    deliver(Finding.here(*fields, at=at, ranks=[address.rank]))
 
 
 def report_from_own_process() -> None:

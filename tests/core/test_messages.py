@@ -17,7 +17,7 @@ def test_ranks_text_names_exactly_the_ranks():
 
 def test_once_for_each_cause_through_the_logger(caplog):
     for text in ("100% first", "second"):
-        messages.say("test", text, cause="same")
+        messages.log_once("test", text, key="same")
     assert caplog.record_tuples == [("ddp_compat", 30, "[ddp_compat test] 100% first")]
 
 

@@ -1,0 +1,1 @@
+"""These patches repair an installed apex, or put the stand-in in its place."""

@@ -1,0 +1,53 @@
+"""Notices that a layer or parameter was added, removed or replaced.
+
+This runs on every step, so it never walks the tree. It holds the modules' own tables against
+copies, in one comparison that does not so much as touch an entry that is unchanged.
+"""
+
+import weakref
+from typing import Any, Dict, List, Optional, Tuple
+
+from torch import nn
+
+from ..torch_api import modules
+
+_EMPTY: Dict[str, Any] = {}
+_live: "weakref.WeakSet[Outline]" = weakref.WeakSet()
+
+
+class Outline:
+    def __init__(self, wrapper: nn.Module) -> None:
+        layers = list(wrapper.modules())
+        self._layers = {id(layer): weakref.ref(layer) for layer in layers}
+        found = [*map(modules.parameter_table, layers), *map(modules.child_table, layers)]
+        tables = [table for table in found if isinstance(table, dict)]  # TorchScript's are fixed
+        copies = [dict(table) if table else _EMPTY for table in tables]
+        self._snapshot: Optional[Tuple[List[Any], List[Any]]] = (tables, copies)
+        # Only these can compare equal to another tensor; larger ones raise.
+        self._scalars = [
+            (table, name, parameter)
+            for table in map(modules.parameter_table, layers)
+            if isinstance(table, dict)
+            for name, parameter in table.items()
+            if parameter is not None and parameter.numel() == 1
+        ]
+        _live.add(self)
+
+    def includes(self, layer: nn.Module) -> bool:
+        return id(layer) in self._layers and self._layers[id(layer)]() is layer
+
+    def is_current(self) -> bool:
+        snapshot = self._snapshot
+        try:
+            if snapshot is None or snapshot[0] != snapshot[1]:
+                return False
+        except Exception:
+            return False
+        return not self._scalars or all(table[name] is held for table, name, held in self._scalars)
+
+
+def let_go_for_collection(phase: str, details: Dict[str, int]) -> None:
+    """For ``gc.callbacks``. A layer may refer to its trainer, and so keep its wrapper alive."""
+    if details["generation"] == 2 and phase == "start":
+        for outline in list(_live):
+            outline._snapshot = None

@@ -1,0 +1,19 @@
+"""Each module here holds a table of known errors. The first row that fits explains a crash."""
+
+from ...core.findings import EXPLAINED, Finding, carried_by, deliver
+from . import apex
+from .known import Crash
+
+KNOWN_ERRORS = (*apex.ROWS,)
+
+
+def explain(error: BaseException) -> None:
+    """Deliver a finding about the error, if it is a known one that does not carry its own."""
+    if carried_by(error) is not None:
+        return
+    crash = Crash(error)
+    for row in KNOWN_ERRORS:
+        found = row.explain(crash)
+        if found is not None:
+            deliver(Finding.here(row.patch, row.kind, *found, EXPLAINED, at=crash.line))
+            return

@@ -1,0 +1,90 @@
+"""This table is the index of the product. ``--status``, ``--help`` and the docs follow it.
+
+A hook's code loads only when its target does. Where patches wrap the same function, a later row
+runs outside an earlier one.
+"""
+
+from .apex import installed as apex
+from .core import versions
+from .core.engine import Engine
+from .core.patch import Hook, Patch
+from .launch import visible_devices  # noqa: F401 (it records the variables as they are now)
+from .torch_api.builds import with_distributed, without_distributed
+
+_APEX_WITH_AMP = apex.is_one_of(apex.WITH_AMP)
+_APEX_WITHOUT_AMP = apex.is_one_of(apex.WITHOUT_AMP)
+_NO_NVIDIA_APEX = apex.is_one_of(apex.ABSENT, apex.UNRELATED, apex.STANDIN)
+
+PATCHES = (
+    Patch(
+        "recast",
+        "a cast after the wrap does not stop gradient sync",
+        Hook("torch", "ddp.taps:recast", with_distributed),
+    ),
+    Patch(
+        "regraft",
+        "layers can be frozen, added or replaced after the wrap",
+        Hook("torch", "ddp.taps:regraft", with_distributed),
+    ),
+    Patch(
+        "drift",
+        "warn when the ranks' weights come to differ",
+        Hook("torch", "ddp.taps:drift", with_distributed),
+    ),
+    Patch(
+        "local-rank",
+        "the script's parser gets the local rank as it declared it",
+        Hook("argparse", "launch.local_rank:apply"),
+    ),
+    Patch(
+        "rendezvous",
+        "say why init_process_group waits or fails",
+        Hook("torch", "launch.rendezvous:apply", with_distributed),
+    ),
+    Patch(
+        "stall",
+        "say where each rank is when training hangs",
+        Hook("torch", "diagnosis.stalls:apply", with_distributed),
+    ),
+    Patch(
+        "child-cuda",
+        "say why a child process finds no GPU",
+        Hook("torch", "launch.child_cuda:apply"),
+    ),
+    Patch(
+        "dist-guard",
+        "torch.distributed has its names on a build without it",
+        Hook("torch", "launch.dist_guard:fill_in_distributed", without_distributed),
+        Hook("apex.amp._amp_state", "launch.dist_guard:ask_at_call_time"),
+    ),
+    Patch(
+        "old-apex",
+        "an old apex works on a newer torch",
+        Hook("apex", "apex.old_releases:supply_six", _APEX_WITH_AMP, before=True),
+        Hook("apex.amp.utils", "apex.old_releases:repair_cast_cache", _APEX_WITH_AMP),
+        Hook("apex.amp.utils", "apex.old_releases:supply_function_backend", _APEX_WITH_AMP),
+        Hook("apex.amp.utils", "apex.old_releases:tolerate_no_cuda", _APEX_WITH_AMP),
+    ),
+    Patch(
+        "apex-standin",
+        "supply what NVIDIA removed from apex; if named, all of apex",
+        Hook("apex", "apex.supply:missing_parts", _APEX_WITHOUT_AMP),
+        # By default this would flip "try: import apex" in scripts that work.
+        Hook("apex", "apex.supply:whole_package", _NO_NVIDIA_APEX, before=True, by_name=True),
+    ),
+    Patch(
+        "amp-order",
+        "amp.initialize accepts a wrapped model",
+        Hook("apex.amp", "apex.amp_order:apply"),
+        Hook("torch", "ddp.taps:amp_order", with_distributed, supporting=True),
+    ),
+    Patch(
+        "explain",
+        "after an uncaught error that we know, say the cause and the fix",
+        Hook("sys", "diagnosis.explain:apply"),
+    ),
+)
+
+GROUPS = {"legacy": ("apex-standin",)}
+
+ENGINE = Engine(PATCHES, GROUPS, describe={"torch": versions.describe_torch, "apex": apex.kind})

@@ -1,1 +1,0 @@
-"""Explaining a hang in training, through the store and never through a collective."""

@@ -1,0 +1,96 @@
+"""Gradient accumulators: the autograd nodes on which DDP's reducer listens.
+
+A leaf tensor refers to its accumulator weakly, and forgets it when its dtype or device changes.
+"""
+
+import contextlib
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Sequence, Set
+
+import torch
+from torch import Tensor
+
+
+@contextlib.contextmanager
+def requiring_grad(parameters: Iterable[Tensor]) -> Iterator[None]:
+    frozen = [parameter for parameter in parameters if not parameter.requires_grad]
+    for parameter in frozen:
+        parameter.requires_grad = True
+    # Casts and checkpoints often happen under inference_mode, which enable_grad does not lift.
+    outside_inference = getattr(torch, "inference_mode", lambda mode: contextlib.ExitStack())
+    try:
+        with outside_inference(False), torch.enable_grad():
+            yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad = False
+
+
+def accumulator_of(parameter: Tensor) -> Any:
+    """Needs gradients enabled and required. None inside a torch.func transform."""
+    node = parameter.expand_as(parameter).grad_fn
+    return node and node.next_functions[0][0]
+
+
+def forget_accumulators(parameters: Iterable[Tensor]) -> None:
+    """Leave behind every hook on the present accumulators. No data is copied."""
+    for parameter in parameters:
+        data = parameter.data
+        if type(data) is Tensor and not data.is_sparse:
+            other = torch.float32 if data.dtype == torch.float64 else torch.float64
+            parameter.data = data.new_empty(0, dtype=other)
+            parameter.data = data
+
+
+class _Handle(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, parameter: Tensor) -> Tensor:
+        return torch.zeros((), dtype=torch.float32, device=parameter.device)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> None:
+        return None
+
+
+def handle_on(parameter: Tensor) -> Tensor:
+    """A scalar whose graph leads to the parameter's present accumulator, and brings it nothing."""
+    handle: Tensor = _Handle.apply(parameter)  # type: ignore[no-untyped-call]
+    return handle
+
+
+def fire(parameters: Sequence[Tensor], handles: Sequence[Tensor]) -> None:
+    """Run the hooks of the accumulators behind the handles. Later handles fire first."""
+    # From torch 2.0 the user's hooks on the tensors would run too, and be given None.
+    tables: List[Dict[int, Any]] = list(filter(None, (p._backward_hooks for p in parameters)))
+    saved = [dict(table) for table in tables]
+    for table in tables:
+        table.clear()
+    try:
+        torch.autograd.backward(handles, handles, retain_graph=True)
+    finally:
+        for table, hooks in zip(tables, saved):
+            table.update(hooks)
+
+
+def nodes_behind(outputs: Iterable[Tensor]) -> Set[Any]:
+    seen: Set[Any] = set()
+    pending: List[Any] = [output.grad_fn for output in outputs]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending.extend(parent for parent, _ in node.next_functions)
+    return seen
+
+
+def after_this_backward(callback: Callable[[], None]) -> None:
+    """Only from inside a backward pass."""
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.queue_callback(callback)
+
+
+def inputs_of_a_cast() -> int:
+    """Return how many inputs the autograd node of a cast has: two, until torch 1.10."""
+    leaf = torch.zeros(1, dtype=torch.float32, device="cpu")
+    with requiring_grad([leaf]):
+        node: Any = leaf.double().grad_fn
+    return len(node.next_functions)

@@ -1,0 +1,18 @@
+"""These conditions of hooks ask how torch was built. The table loads them, so they stay light."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Optional
+
+
+def with_distributed() -> "Optional[str]":
+    """Hold on a torch that has ``torch.distributed``."""
+    available = sys.modules["torch"].distributed.is_available()
+    return None if available else "this torch was built without distributed support"
+
+
+def without_distributed() -> "Optional[str]":
+    """Hold on a torch that lacks it."""
+    return None if with_distributed() else "this torch has distributed support"
