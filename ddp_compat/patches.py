@@ -35,6 +35,7 @@ PATCHES = (
         "local-rank",
         "the script's parser gets the local rank as it declared it",
         Hook("argparse", "launch.local_rank:apply"),
+        Hook("sys", "launch.other_parsers:apply", supporting=True),
     ),
     Patch(
         "rendezvous",
@@ -79,12 +80,86 @@ PATCHES = (
         Hook("torch", "ddp.taps:amp_order", with_distributed, supporting=True),
     ),
     Patch(
+        "cluster",
+        "take the rank and the world size from SLURM or MPI",
+        Hook("torch", "launch.cluster:apply", with_distributed),
+        Hook("sys", "launch.cluster_exports:apply", by_name=True, supporting=True),
+    ),
+    Patch(
+        "single-process",
+        "run a distributed script as a world of one",
+        Hook("sys", "fallbacks.single_process:apply"),
+        default=False,
+    ),
+    Patch(
+        "old-torch",
+        "accept removed aliases, and keywords that changed no result",
+        Hook("torch", "fallbacks.old_torch:apply"),
+    ),
+    Patch(
+        "legacy-torch",
+        "restore what torch has removed",
+        Hook("torch", "fallbacks.legacy:restore_torch"),
+        default=False,
+    ),
+    Patch(
+        "legacy-numpy",
+        "restore what NumPy has removed",
+        Hook("numpy", "fallbacks.legacy:restore_numpy"),
+        default=False,
+    ),
+    Patch(
+        "legacy-python",
+        "restore what Python has removed",
+        Hook("sys", "fallbacks.legacy:restore_python"),
+        default=False,
+    ),
+    Patch(
+        "trust-checkpoints",
+        "torch.load unpickles anything, so a file can run code",
+        Hook("torch", "fallbacks.trust_checkpoints:apply"),
+        default=False,
+    ),
+    Patch(
+        "check-data",
+        "warn when epochs or ranks get the same batches",
+        Hook("torch", "diagnosis.checks.data:apply", with_distributed),
+        default=False,
+    ),
+    Patch(
+        "check-files",
+        "warn when every rank writes one file",
+        Hook("torch", "diagnosis.checks.files:apply", with_distributed),
+        default=False,
+    ),
+    Patch(
+        "check-checkpoints",
+        "warn of a load that loads nothing, or a file that will not load",
+        Hook("torch", "diagnosis.checks.checkpoints:apply"),
+        default=False,
+    ),
+    Patch(
+        "module-prefix",
+        "load_state_dict adds or drops 'module.'",
+        Hook("torch", "fallbacks.module_prefix:apply"),
+        default=False,
+    ),
+    Patch(
+        "cpu",
+        "run a script written for GPUs on CPU ranks",
+        Hook("torch", "fallbacks.cpu:apply"),
+        default=False,
+    ),
+    Patch(
         "explain",
         "after an uncaught error that we know, say the cause and the fix",
         Hook("sys", "diagnosis.explain:apply"),
     ),
 )
 
-GROUPS = {"legacy": ("apex-standin",)}
+GROUPS = {
+    "legacy": ("apex-standin", "legacy-torch", "legacy-numpy", "legacy-python"),
+    "check": ("check-data", "check-files", "check-checkpoints"),
+}
 
 ENGINE = Engine(PATCHES, GROUPS, describe={"torch": versions.describe_torch, "apex": apex.kind})

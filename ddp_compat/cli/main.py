@@ -36,6 +36,9 @@ def main(arguments: Optional[List[str]] = None) -> int:
 
 def _export(options: argparse.Namespace) -> None:
     """Turn the flags into variables, which children inherit. A flag outranks a variable."""
+    if options.cpu_devices:
+        os.environ[settings.CPU_DEVICES] = str(options.cpu_devices)
+        options.enable.append("cpu")
     try:
         enable = ENGINE.parse(options.enable)
         disable = ENGINE.parse(options.disable, allow_all=True)

@@ -19,7 +19,10 @@ LAUNCHER_OPTIONS = {
     "rdzv-conf": "as for torchrun",
     "max-restarts": "as for torchrun",
 }
-_TAKE_A_VALUE = {"--" + name for name in ["enable", "disable", "local-rank", *LAUNCHER_OPTIONS]}
+_TAKE_A_VALUE = {
+    "--" + name
+    for name in ["enable", "disable", "cpu-devices", "report", "local-rank", *LAUNCHER_OPTIONS]
+}
 
 
 class UsageError(Exception):
@@ -29,6 +32,12 @@ class UsageError(Exception):
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message + " (see --help)")
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)
 
 
 def _list_of_patches() -> str:
@@ -50,6 +59,10 @@ def _parser() -> _Parser:
     add = parser.add_argument
     for flag, text in (("--enable", "patches to turn on"), ("--disable", "patches to turn off")):
         add(flag, action="append", default=[], metavar="NAMES", help=text + ", with commas")
+    for name in ("cpu", "legacy", "check"):
+        add("--" + name, dest="enable", action="append_const", const=name, help=f"--enable {name}")
+    add("--cpu-devices", type=_count, metavar="N", help="pretend to have N GPUs; implies --cpu")
+    add("--report", metavar="FILE", help="write the job's findings to this file, as JSON")
     add("--strict", action="store_true", help="raise where a repair or a warning would be")
     add("--status", action="store_true", help="show the state of each patch")
     add("--doctor", action="store_true", help="check that this machine can run a distributed job")

@@ -50,13 +50,13 @@ class Activation:
             return OFF, "disabled" if self.patch.default else opt_in
         if self._failure:
             return FAILED, self._failure
-        if not self._named and any(h.by_name and h.when() is None for h in self.patch.hooks):
+        hooks = [hook for hook in self.patch.hooks if not hook.supporting]
+        if not self._named and any(hook.by_name and hook.when() is None for hook in hooks):
             return OFF, "here " + opt_in
         for ledger in self._applied.values():
             attribute = ledger.displaced()
             if attribute:
                 return FAILED, f"something else has since replaced {attribute}"
-        hooks = [hook for hook in self.patch.hooks if not hook.supporting]
         targets = sorted({hook.target for hook in hooks if hook in self._applied})
         if targets:
             return APPLIED, "to " + ", ".join(targets)

@@ -1,10 +1,10 @@
 """Each module here holds a table of known errors. The first row that fits explains a crash."""
 
 from ...core.findings import EXPLAINED, Finding, carried_by, deliver
-from . import apex
+from . import apex, ddp, devices, launch, old_code
 from .known import Crash
 
-KNOWN_ERRORS = (*apex.ROWS,)
+KNOWN_ERRORS = (*apex.ROWS, *launch.ROWS, *devices.ROWS, *old_code.ROWS, *ddp.ROWS)
 
 
 def explain(error: BaseException) -> None:

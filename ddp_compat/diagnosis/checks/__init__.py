@@ -1,0 +1,1 @@
+"""These checks warn of mistakes that are legal, and so may be meant. They change nothing."""

@@ -1,0 +1,3 @@
+"""UNWRITTEN."""
+
+ROWS = ()

@@ -1,0 +1,5 @@
+"""UNWRITTEN."""
+
+
+def apply(module: object, ledger: object) -> None:
+    pass
