@@ -1,5 +1,7 @@
 """A small seeded model, a training loop that records itself, and what the promises mean."""
 
+import re
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -102,10 +104,20 @@ def assert_as_if_fixed(job, *args, **options):
     return outcome
 
 
-def assert_broken(job, *args, **options):
-    """Without the shim it crashes, hangs or diverges."""
+DIVERGES, HANGS = "diverges", "hangs"
+UNFINISHED = "Expected to have finished reduction|find_unused_parameters"
+
+
+def assert_broken(fault, job, *args, **options):
+    """Without the shim it diverges, hangs, or dies of an error that matches the pattern."""
+    if fault is HANGS:
+        assert run(job, *args, shim=False, seconds=3, **options).hung
+        return
     outcome = run(job, *args, shim=False, **options)
-    assert outcome.codes != [0, 0] or outcome.results[0]["weights"] != outcome.results[1]["weights"]
+    if fault is DIVERGES:
+        assert outcome.results[0]["weights"] != outcome.results[1]["weights"]
+    else:
+        assert any(outcome.codes) and re.search(fault, outcome.output), outcome.output
 
 
 def assert_untouched(job, *args, **options):
