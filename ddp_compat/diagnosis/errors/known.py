@@ -1,11 +1,12 @@
 """This is the row type of the tables of known errors."""
 
+import os
 import re
 import traceback
-from types import FrameType
-from typing import Callable, List, NamedTuple, Optional, Tuple, Union
+from types import FrameType, SimpleNamespace
+from typing import Any, Callable, List, NamedTuple, Optional, Tuple, Union
 
-from ...core.callsite import Line, user_frame
+from ...core.callsite import Line, user_line
 
 
 class Crash:
@@ -16,9 +17,19 @@ class Crash:
         self.text = f"{type(error).__name__}: {error}"
         entries = list(traceback.walk_tb(error.__traceback__))
         self.frames: List[FrameType] = [frame for frame, _ in entries]  # outermost first
-        users = user_frame(self.frames[-1]) if entries else None
-        lines = [Line(f.f_code.co_filename, number) for f, number in entries if f is users]
-        self.line: Optional[Line] = lines[-1] if lines else None
+        self.line: Optional[Line] = _users_line(entries)
+        if isinstance(error, SyntaxError) and error.lineno and os.path.isfile(error.filename or ""):
+            self.line = Line(str(error.filename), error.lineno)
+
+
+def _users_line(entries: List[Tuple[FrameType, int]]) -> Optional[Line]:
+    # A finished frame has moved on from its line, and a generator's has lost its caller.
+    inner: Any = None
+    for frame, number in entries:
+        inner = SimpleNamespace(
+            f_back=inner, f_code=frame.f_code, f_globals=frame.f_globals, f_lineno=number
+        )
+    return user_line(inner) if entries else None
 
 
 CauseAndFix = Tuple[str, str]
