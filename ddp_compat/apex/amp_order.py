@@ -1,4 +1,4 @@
-"""amp-order: given a wrapped model, unwrap it, initialise amp, and re-wrap the same object.
+"""amp-order unwraps a wrapped model, initialises amp, and re-wraps the same object.
 
 apex refuses a wrapped model (pytorch/vision#1119, NVIDIA/apex#1364).
 """
@@ -86,7 +86,7 @@ def _rewrap(wrapper: Any, mistake: Finding) -> None:
 
 
 def _check_data_parallel(wrapper: Any) -> None:
-    """DataParallel replicates the model on every call, so it has nothing to rebuild."""
+    """Explain what cannot work. DataParallel replicates on every call, so needs no rebuild."""
     if len(wrapper.device_ids) > 1 and "forward" in vars(wrapper.module):
         cause = (
             "O0, O2 and O3 cannot work with DataParallel on several devices, in either order: amp"

@@ -1,4 +1,4 @@
-"""old-apex: the apex of 2019 to 2025 uses parts of torch that have changed (NVIDIA/apex#1303).
+"""old-apex supplies the parts of torch that the apex of 2019 to 2025 used (NVIDIA/apex#1303).
 
 Each hook first probes whether this apex and this torch need it.
 """

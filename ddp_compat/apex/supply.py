@@ -1,4 +1,4 @@
-"""apex-standin: load the stand-in's files under apex's names, as real modules with real specs.
+"""apex-standin loads the stand-in's files under apex's names, as real modules with real specs.
 
 NVIDIA removed apex.amp (NVIDIA/apex#1912, huggingface/transformers#38095).
 """
@@ -13,7 +13,8 @@ from typing import Any, Dict, List, Optional
 from ..core import findings, versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from . import installed
+from ..core.patch import NotNeeded
+from . import installed, missing_kernels
 
 _REMOVED_BY_NVIDIA = ("fp16_utils", "parallel", "amp")
 
@@ -47,8 +48,16 @@ def whole_package(_: None, ledger: Ledger) -> None:
 
 
 def missing_parts(apex: Any, ledger: Ledger) -> None:
-    """Give NVIDIA's apex the modules that it no longer has."""
+    """Give NVIDIA's apex the modules that it no longer has, and what it has no kernels for."""
     versions.require_torch(versions.NATIVE_AMP)
+    lacks_kernels = missing_kernels.fall_back(ledger)
+    if installed.kind() == installed.WITHOUT_AMP:
+        _serve_removed_modules(apex, ledger)
+    elif not lacks_kernels:
+        raise NotNeeded(f"found {installed.WITH_AMP}")
+
+
+def _serve_removed_modules(apex: Any, ledger: Ledger) -> None:
     missing = [
         part for part in _REMOVED_BY_NVIDIA if not installed.has_part(apex.__path__[0], part)
     ]

@@ -1,4 +1,4 @@
-"""Operations on lists of tensors, each one call into torch. For torch 1.10 and later."""
+"""Each of these works on a list of tensors with one call into torch, from torch 1.10."""
 
 from typing import Any, Dict, Iterable, List, Sequence, Tuple
 
@@ -13,13 +13,16 @@ _FUSED_UNSCALE_ON_CPU = versions.torch_at_least(versions.FLOAT16_ON_CPU)
 add, add_ = _torch._foreach_add, _torch._foreach_add_
 mul, mul_ = _torch._foreach_mul, _torch._foreach_mul_
 div, div_ = _torch._foreach_div, _torch._foreach_div_
-addcmul_, sqrt_, zero_ = _torch._foreach_addcmul_, _torch._foreach_sqrt_, _torch._foreach_zero_
+sqrt, sqrt_ = _torch._foreach_sqrt, _torch._foreach_sqrt_
+addcmul_, addcdiv_ = _torch._foreach_addcmul_, _torch._foreach_addcdiv_
+zero_ = _torch._foreach_zero_
 
 flatten = _torch._utils._flatten_dense_tensors
 unflatten = _torch._utils._unflatten_dense_tensors
 
 
 def copy_(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """Copy each source into its target, casting as needed."""
     if not targets:
         return
     if hasattr(torch, "_foreach_copy_"):
@@ -29,15 +32,15 @@ def copy_(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         add_(targets, sources)
 
 
-def norms(tensors: Sequence[Tensor]) -> List[float]:
-    """Of tensors on one device, at the cost of one synchronisation."""
-    each = getattr(torch, "_foreach_norm", lambda tensors: [tensor.norm() for tensor in tensors])
-    values: List[float] = torch.stack(each(tensors)).tolist()
+def norms(tensors: Sequence[Tensor], order: float = 2) -> List[float]:
+    """Return the norms of tensors on one device, at the cost of one synchronisation."""
+    each = getattr(torch, "_foreach_norm", lambda tensors, p: [t.norm(p) for t in tensors])
+    values: List[float] = torch.stack(each(tensors, order)).tolist()
     return values
 
 
 def alike(tensors: Iterable[Tensor]) -> List[List[Tensor]]:
-    """By device and dtype, as the fused kernels want them."""
+    """Group tensors by device and dtype, as the fused kernels want them."""
     groups: Dict[Tuple[torch.device, torch.dtype], List[Tensor]] = {}
     for tensor in tensors:
         groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
@@ -45,6 +48,7 @@ def alike(tensors: Iterable[Tensor]) -> List[List[Tensor]]:
 
 
 def stored_values(tensors: Iterable[Tensor]) -> List[Tensor]:
+    """Return the tensors, with the stored values of a sparse one in its place."""
     return [tensor._values() if tensor.is_sparse else tensor for tensor in tensors]
 
 

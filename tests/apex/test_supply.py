@@ -67,7 +67,7 @@ def enabled_late():
     assert look() is None and ddp_compat.status()["apex-standin"].state == "off"
     ddp_compat.enable("apex-standin")
     assert importlib.util.find_spec("apex.amp") and "initialize" in vars(sys.modules["apex"].amp)
-    for name in ("amp_C", "apex.contrib", "apex.multi_tensor_apply"):
+    for name in ("amp_C", "apex.contrib"):
         with pytest.raises(ImportError):
             importlib.import_module(name)
     with pytest.raises(ImportError):

@@ -283,7 +283,7 @@ def test_refusals():
     with pytest.raises(RuntimeError, match="already float16"):
         amp.initialize(Dot().half())
     with pytest.raises(RuntimeError, match="once"):
-        amp.initialize(Dot(), Setup("O0").optimizer)
+        amp.initialize(Dot(), Setup("O0").optimizer, opt_level="O2")
 
 
 @isolated

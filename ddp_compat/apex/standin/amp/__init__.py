@@ -1,5 +1,6 @@
-"""Mixed precision, as ``apex.amp`` offers it."""
+"""This package offers mixed precision, as ``apex.amp`` does."""
 
+from . import lists
 from ._amp_state import _amp_state, master_params
 from .casting import disable_casts
 from .decorators import (
@@ -20,6 +21,7 @@ __all__ = [
     "half_function",
     "init",
     "initialize",
+    "lists",
     "load_state_dict",
     "master_params",
     "promote_function",

@@ -1,13 +1,18 @@
-"""O1: autocast, left on for the thread that called ``initialize``."""
+"""O1 is autocast with apex's rules, left on for the thread that called ``initialize``."""
 
 import contextlib
 import os
 import threading
-from typing import Any, Dict, Iterable, Iterator
+from typing import Any, Dict, Iterable, Iterator, List, Optional
 
 import torch
 
 from ddp_compat.core import versions
+from ddp_compat.core.arguments import Args, Call, Kwargs
+from ddp_compat.core.ledger import Ledger
+from ddp_compat.torch_api import autocast
+
+from . import rules
 
 _CPU_HALF = torch.float16 if versions.torch_at_least(versions.FLOAT16_ON_CPU) else torch.bfloat16
 _autocast: Any = torch.autocast
@@ -19,29 +24,93 @@ class _ThreadState(threading.local):
 
 half_types: Dict[str, torch.dtype] = {}  # by the type of each device that is being cast for
 _thread = _ThreadState()
+_rules: Dict[str, autocast.Rules] = {}
+_ledger: Optional[Ledger] = None
+_uncast_passes: List[None] = []  # a device runs its part of a pass on a thread of its own
+
+
+def _block(device_type: str, enabled: bool) -> Any:
+    # Without its cache, which only the end of a block would clear, no cast weight can go stale.
+    dtype = half_types[device_type]
+    return _autocast(device_type, dtype=dtype, enabled=enabled, cache_enabled=False)
 
 
 def _set_autocast(device_type: str, enabled: bool) -> None:
-    # Without its cache, which only the end of a block would clear, no cast weight can go stale.
-    dtype = half_types[device_type]
-    _autocast(device_type, dtype=dtype, enabled=enabled, cache_enabled=False).__enter__()
+    _block(device_type, enabled).__enter__()
     torch.autocast_decrement_nesting()
 
 
-def switch_on(device_types: Iterable[str]) -> None:
+@contextlib.contextmanager
+def _autocast_on_all(enabled: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as blocks:
+        for device_type in half_types:
+            blocks.enter_context(_block(device_type, enabled))
+        yield
+
+
+def switch_on(device_types: Iterable[str], allow_banned: bool) -> None:
+    """Start casting for these types of device, besides those that are being cast for."""
+    changes()
     for device_type in device_types:
+        if device_type in _rules and allow_banned:
+            _rules.pop(device_type).remove()
+        if device_type not in _rules:
+            _rules[device_type] = rules.install(device_type, allow_banned)
         half_types[device_type] = _CPU_HALF if device_type == "cpu" else torch.float16
         _set_autocast(device_type, True)
 
 
 def switch_off() -> None:
+    """Stop casting, and restore every function that O1 has replaced."""
+    global _ledger
     for device_type in half_types:
         _set_autocast(device_type, False)
     half_types.clear()
+    while _rules:
+        _rules.popitem()[1].remove()
+    if _ledger is not None:
+        _ledger.undo()
+        _ledger = None
+
+
+def changes() -> Ledger:
+    """Return the ledger of what O1 has changed, which starts with its changes to torch."""
+    global _ledger
+    if _ledger is None:
+        _ledger = Ledger()
+        for name in ("backward", "grad"):
+            _ledger.wrap(torch.autograd, name, _around_backward_pass)
+        for name in autocast.CUSTOM_BACKWARD_METHODS:
+            _ledger.wrap(autocast.CUSTOM_BACKWARD, name, _around_custom_backward)
+        _ledger.wrap(torch.Tensor, "cpu", _around_cpu)
+    return _ledger
+
+
+def _around_backward_pass(run: Call, args: Args, kwargs: Kwargs) -> Any:
+    """Keep autocast out of torch's own derivatives, which apex's casts never reach."""
+    with _autocast_on_all(False), contextlib.ExitStack() as cleanup:
+        if _thread.suspended:
+            _uncast_passes.append(None)
+            cleanup.callback(_uncast_passes.pop)
+        return run(*args, **kwargs)
+
+
+def _around_custom_backward(backward: Call, args: Args, kwargs: Kwargs) -> Any:
+    """Cast inside a hand-written ``backward``, whose saved tensors may mix precisions."""
+    with _autocast_on_all(not _uncast_passes):
+        return backward(*args, **kwargs)
+
+
+def _around_cpu(cpu: Call, args: Args, kwargs: Kwargs) -> Any:
+    """Have half-precision tensors arrive on the host in float32."""
+    tensor = args[0]
+    if is_on() and tensor.dtype == half_types.get(tensor.device.type):
+        tensor = tensor.float()
+    return cpu(tensor, *args[1:], **kwargs)
 
 
 def _switch_off_in_worker() -> None:
-    """A forked data-loader worker inherits autocast. It may not touch CUDA, so leave that be."""
+    """Stop casting in a forked data-loader worker. It may not touch CUDA, so leave that be."""
     if "cpu" in half_types:
         _set_autocast("cpu", False)
     half_types.clear()
@@ -52,16 +121,16 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_on() -> bool:
+    """Return whether O1 is on, and this thread is outside ``disable_casts``."""
     return bool(half_types) and not _thread.suspended
 
 
 @contextlib.contextmanager
 def disable_casts() -> Iterator[None]:
+    """Run a block without O1's casts."""
     before, _thread.suspended = _thread.suspended, True
     try:
-        with contextlib.ExitStack() as blocks:
-            for device_type, dtype in half_types.items():
-                blocks.enter_context(_autocast(device_type, dtype=dtype, enabled=False))
+        with _autocast_on_all(False):
             yield
     finally:
         _thread.suspended = before

@@ -1,4 +1,4 @@
-"""``initialize``, and amp's own checkpoint."""
+"""This module holds ``initialize``, and saves and loads amp's own checkpoint."""
 
 import collections
 from typing import Any, Dict, List, Optional
@@ -6,10 +6,12 @@ from typing import Any, Dict, List, Optional
 import torch
 from torch import nn
 
-from . import casting, decorators
+from ddp_compat.core.findings import SUPPLIED, Finding, deliver
+
+from . import handle
 from . import models as amp_models
 from . import optimizers as amp_optimizers
-from ._amp_state import _amp_state
+from ._amp_state import _amp_state, maybe_print
 from .properties import Properties, properties_for
 from .scaler import LossScaler
 
@@ -48,11 +50,12 @@ def initialize(
     optimizers = (
         optimizers if isinstance(optimizers, list) else [optimizers] * (optimizers is not None)
     )
-    _check(models, optimizers)
+    _check(models, optimizers, properties)
 
     _amp_state.opt_properties = properties
+    bounds: Any = dict(min_loss_scale=min_loss_scale, max_loss_scale=max_loss_scale)
     _amp_state.loss_scalers = [
-        LossScaler(properties.loss_scale, min_loss_scale, max_loss_scale) for _ in range(num_losses)
+        LossScaler(properties.loss_scale, **bounds) for _ in range(num_losses)
     ]
     for model in models:
         amp_models.prepare(model, properties, cast_model_outputs)
@@ -61,41 +64,38 @@ def initialize(
             optimizer.load_state_dict(optimizer.state_dict())  # which casts it like the weights
         amp_optimizers.prepare(optimizer, bool(properties.master_weights))
     if properties.patch_torch_functions:
-        casting.switch_on(_device_types(models))
-        decorators.apply_registered()
-    _announce(properties)
+        handle.start_casting(_device_types(models))
+    options = ", ".join(f"{name}={value}" for name, value in properties.options.items())
+    maybe_print("amp: " + options, rank0=True)
     return result
 
 
-def _check(models: List[Any], optimizers: List[Any]) -> None:
+def _check(models: List[Any], optimizers: List[Any], properties: Properties) -> None:
     for optimizer in optimizers:
-        amp_optimizers.check(optimizer)
+        amp_optimizers.check(optimizer, bool(properties.master_weights))
     for model in models:
         if not isinstance(model, nn.Module):
             raise TypeError("models must be a model or a list of models.")
-        amp_models.check(model)
+        amp_models.check(model, properties)
+    if any(map(amp_optimizers.is_prepared, optimizers)) or any(map(amp_models.is_half, models)):
+        cause = "amp.initialize was called again on what it had prepared, which apex refuses."
+        fix = "To fix the script, call it once, before the first fit."
+        deliver(Finding.here("apex-standin", "amp-initialized-twice", cause, fix, SUPPLIED))
 
 
 def _device_types(models: List[nn.Module]) -> List[str]:
-    """Like apex, leave the CPU alone, unless that is where the models are."""
+    """Return where to cast. Like apex, leave the CPU alone, unless the models are there."""
     found = {parameter.device.type for model in models for parameter in model.parameters()}
     return sorted(found - {"cpu"}) or ["cpu"] + ["cuda"] * torch.cuda.is_available()
 
 
-def _announce(properties: Properties) -> None:
-    dist = torch.distributed
-    if _amp_state.verbosity > 0 and not (
-        dist.is_available() and dist.is_initialized() and dist.get_rank()
-    ):
-        print("amp: " + ", ".join(f"{name}={value}" for name, value in properties.options.items()))
-
-
 def _scalers() -> List[LossScaler]:
-    """None, while amp is disabled."""
+    """Return the loss scalers, of which there are none while amp is disabled."""
     return getattr(_amp_state, "loss_scalers", [])
 
 
 def state_dict(destination: Optional[Dict[str, Any]] = None) -> Dict[str, Any]:
+    """Return each loss scaler's scale, and its count of steps without an overflow."""
     state: Dict[str, Any] = collections.OrderedDict() if destination is None else destination
     for number, scaler in enumerate(_scalers()):
         state[f"loss_scaler{number}"] = {
@@ -106,6 +106,7 @@ def state_dict(destination: Optional[Dict[str, Any]] = None) -> Dict[str, Any]:
 
 
 def load_state_dict(state_dict: Dict[str, Any]) -> None:
+    """Restore the loss scalers from what ``state_dict`` returned."""
     unexpected = [key for key in state_dict if "loss_scaler" not in key]
     if unexpected:
         raise RuntimeError(f"Unexpected keys in amp's state_dict: {unexpected}")

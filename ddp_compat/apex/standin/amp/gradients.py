@@ -1,4 +1,4 @@
-"""Gradients on their way into a ``scale_loss`` block and out of it."""
+"""Scale gradients on their way into a ``scale_loss`` block, and unscale them on the way out."""
 
 from typing import Any, Dict, List, Sequence
 
@@ -11,7 +11,7 @@ from .stash import drop_gradients
 
 
 def _direct_gradients(optimizers: Sequence[Any]) -> List[Tensor]:
-    """Each once, though two optimizers may share a parameter."""
+    """Return the gradients that need no copy, each once though optimizers may share it."""
     found = [p.grad for o in optimizers for p in o._amp_stash.own_masters(o)]
     return list({id(gradient): gradient for gradient in found if gradient is not None}.values())
 
@@ -39,22 +39,28 @@ def _multiply(gradients: List[Tensor], factor: float) -> None:
 
 
 def unscale(optimizers: Sequence[Any], scale: float, check: bool) -> bool:
-    """Returns whether a gradient overflowed. Asking is the one synchronisation with the host."""
+    """Give the optimizers unscaled gradients, and return whether one overflowed."""
     with torch.no_grad():
         widened = _widen_half_gradients(optimizers)
         gradients = _direct_gradients(optimizers) + list(widened.values())
-        flags = []
-        if check:
-            groups = foreach.alike(foreach.stored_values(gradients))
-            flags = [foreach.scale_and_check_(group, 1 / scale) for group in groups]
-        else:
-            _multiply(gradients, 1 / scale)
+        overflowed = divide(gradients, scale, check)
         _add_to_masters(widened)
+    return overflowed
+
+
+def divide(gradients: List[Tensor], scale: float, check: bool) -> bool:
+    """Unscale gradients in place. With ``check``, wait to return whether one overflowed."""
+    with torch.no_grad():
+        if not check:
+            _multiply(gradients, 1 / scale)
+            return False
+        groups = foreach.alike(foreach.stored_values(gradients))
+        flags = [foreach.scale_and_check_(group, 1 / scale) for group in groups]
         return bool(flags) and bool(sum((flag.to(flags[0].device) for flag in flags[1:]), flags[0]))
 
 
 def _widen_half_gradients(optimizers: Sequence[Any]) -> Dict[Tensor, Tensor]:
-    """For each master, its half weight's gradient in float32."""
+    """Return, for each master, its half weight's gradient in float32."""
     widened, targets, sources = {}, [], []
     for stash in (optimizer._amp_stash for optimizer in optimizers):
         for half, master in zip(stash.all_fp16_params, stash.all_fp32_from_fp16_params):

@@ -1,7 +1,7 @@
-"""``scale_loss``, and the handle of the API that came before ``initialize``."""
+"""This module holds ``scale_loss``, and the handle of the API from before ``initialize``."""
 
 import contextlib
-from typing import Any, ContextManager, Iterator, Optional, Union
+from typing import Any, ContextManager, Iterable, Iterator, Optional, Union
 
 import torch
 from torch import Tensor
@@ -31,8 +31,7 @@ def scale_loss(
     scaler = _amp_state.loss_scalers[loss_id]
     scale = scaler.loss_scale()
     if scale == 1 and not scaler.dynamic and not _amp_state.opt_properties.master_weights:
-        with casting.disable_casts():
-            yield loss.float()
+        yield loss.float()
         return
 
     optimizers = [optimizers] if amp_optimizers.is_optimizer(optimizers) else list(optimizers)
@@ -44,8 +43,7 @@ def scale_loss(
     for stash in stashes:
         stash.params_have_scaled_gradients = True
     # If the block raises, the gradients stay scaled, and the next block knows it.
-    with casting.disable_casts():  # autocast would otherwise reach into backward
-        yield loss.float() * scale
+    yield loss.float() * scale
     if delay_unscale:
         return
 
@@ -63,20 +61,48 @@ def scale_loss(
 
 
 class AmpHandle:
+    """This is what ``init`` returns. One that is not enabled leaves everything as it is."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        self._enabled = enabled
+
     def is_active(self) -> bool:
-        return casting.is_on()
+        """Return whether casts are on."""
+        return self._enabled and casting.is_on()
 
     def scale_loss(self, loss: Tensor, optimizer: Any) -> ContextManager[Tensor]:
-        if _amp_state.opt_properties.enabled and not hasattr(optimizer, "_amp_stash"):
+        """Scale the loss for an optimizer that need not have been through ``initialize``."""
+        if self._enabled:
             amp_optimizers.prepare(optimizer, keeps_masters=False)
-        return scale_loss(loss, optimizer)
+            return scale_loss(loss, optimizer)
+        return _unchanged(loss)
 
     def wrap_optimizer(self, optimizer: Any, num_loss: int = 1) -> Any:
+        """Give the optimizer a ``scale_loss`` method, and return it."""
         optimizer.scale_loss = lambda loss: self.scale_loss(loss, optimizer)
         return optimizer
 
+    def _deactivate(self) -> None:
+        if self._enabled:
+            casting.switch_off()
+
+    def _clear_cache(self) -> None:
+        """Do nothing, because no cast is cached."""
+
     _disable_casts = staticmethod(casting.disable_casts)
-    _deactivate = staticmethod(casting.switch_off)
+
+
+@contextlib.contextmanager
+def _unchanged(loss: Tensor) -> Iterator[Tensor]:
+    yield loss
+
+
+def start_casting(device_types: Iterable[str], allow_banned: bool = False) -> AmpHandle:
+    """Turn O1's casts on, with those that the script has registered."""
+    casting.switch_on(device_types, allow_banned)
+    decorators.apply_registered()
+    handle = _amp_state.handle = AmpHandle()
+    return handle
 
 
 def init(
@@ -93,7 +119,6 @@ def init(
         properties = properties_for("O1", loss_scale=loss_scale) if enabled else Properties()
         _amp_state.opt_properties = properties
         _amp_state.loss_scalers = [LossScaler(properties.loss_scale)]
-    if enabled:
-        casting.switch_on(["cuda" if torch.cuda.is_available() else "cpu"])
-        decorators.apply_registered()
-    return AmpHandle()
+    if not enabled:
+        return AmpHandle(enabled=False)
+    return start_casting(["cuda" if torch.cuda.is_available() else "cpu"], allow_banned)

@@ -1,4 +1,4 @@
-"""What ``initialize`` does to a model."""
+"""This is what ``initialize`` does to a model."""
 
 import functools
 import types
@@ -7,18 +7,28 @@ from typing import Any, Callable, Optional
 import torch
 from torch import nn
 
-from ..fp16_utils import convert_network
+from ..fp16_utils.fp16util import convert_network
 from ._amp_state import _amp_state
 from .nested import map_floats
 from .properties import Properties
 
+_REPLACES = "_amp_replaces"  # on a method of ours: itself, and what it stands in front of
 
-def check(model: nn.Module) -> None:
+
+def is_half(model: nn.Module) -> bool:
+    """Return whether an earlier ``initialize`` has cast the model to half."""
+    return hasattr(model.state_dict, _REPLACES)
+
+
+def check(model: nn.Module, properties: Properties) -> None:
+    """Raise if the model is wrapped, or if the script has cast it to half."""
     if isinstance(model, (nn.parallel.DistributedDataParallel, nn.DataParallel)):
         raise RuntimeError(
             f"amp.initialize was given a {type(model).__name__}. Wrap the model that it returns."
         )
     if _amp_state.allow_incoming_model_not_fp32 or _amp_state.hard_override:
+        return
+    if is_half(model) and properties.cast_model_type == torch.float16:
         return
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         if tensor.dtype == torch.float16:
@@ -26,6 +36,7 @@ def check(model: nn.Module) -> None:
 
 
 def prepare(model: nn.Module, properties: Properties, output_type: Optional[torch.dtype]) -> None:
+    """Cast the weights, and have ``forward`` and ``state_dict`` cast what passes through them."""
     dtype = properties.cast_model_type or None
     if dtype is not None:
         output_type = output_type or torch.float32
@@ -41,9 +52,12 @@ def prepare(model: nn.Module, properties: Properties, output_type: Optional[torc
 
 
 def _override(layer: nn.Module, name: str, around: Callable[..., Any]) -> None:
-    """As a method of the instance: a deep copy rebinds it, and pickle, unlike a hook, drops it."""
+    """Set a method on the instance: a deep copy rebinds it, and pickle, unlike a hook, drops it."""
     bound = getattr(layer, name)
     unbound = bound.__func__ if getattr(bound, "__self__", None) is layer else None
+    ours, *earlier = getattr(unbound, _REPLACES, [layer])
+    if ours is unbound:  # a second initialize takes the place of the first
+        bound, unbound = earlier
 
     @functools.wraps(getattr(type(layer), name) if unbound is None else unbound)
     def method(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +66,7 @@ def _override(layer: nn.Module, name: str, around: Callable[..., Any]) -> None:
         )
 
     method.__name__ = name
+    setattr(method, _REPLACES, (method, None if unbound else bound, unbound))
     setattr(layer, name, types.MethodType(method, layer))
 
 

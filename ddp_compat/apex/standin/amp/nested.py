@@ -1,4 +1,4 @@
-"""Casting the tensors inside arguments and results."""
+"""Cast the tensors inside arguments and results."""
 
 import collections.abc
 import copy
@@ -8,7 +8,7 @@ import torch
 
 
 def map_floats(function: Callable[[Any], Any], value: Any, batches: bool = False) -> Any:
-    """``batches``: also pass on objects with a ``to`` method, such as a PackedSequence."""
+    """Map each floating-point tensor, and with ``batches`` each object that has a ``to``."""
     if isinstance(value, torch.Tensor):
         return function(value) if value.is_floating_point() else value
     if isinstance(value, collections.abc.Mapping):

@@ -1,27 +1,42 @@
-"""What ``initialize`` does to an optimizer. It stays the same object, of the same class."""
+"""This is what ``initialize`` does to an optimizer, which keeps its identity and its class."""
 
 import functools
 import types
 from typing import Any, Callable
 
-from ._amp_state import _amp_state
+from ..fp16_utils.fp16util import OptimizerWrapper
+from ._amp_state import maybe_print
 from .casting import disable_casts
 from .stash import Stash, drop_gradients
 
 
 def is_optimizer(candidate: Any) -> bool:
-    """By what it has, because a LARC is no ``Optimizer``."""
+    """Return whether this acts as an optimizer. A LARC does, and is no ``Optimizer``."""
     return hasattr(candidate, "param_groups") and hasattr(candidate, "step")
 
 
-def check(optimizer: Any) -> None:
+def is_prepared(optimizer: Any) -> bool:
+    """Return whether the optimizer has been through ``initialize``."""
+    return hasattr(optimizer, "_amp_stash")
+
+
+def check(optimizer: Any, keeps_masters: bool) -> None:
+    """Raise unless ``prepare`` can take the optimizer."""
     if not is_optimizer(optimizer):
         raise TypeError("optimizers must be an optimizer or a list of optimizers.")
-    if hasattr(optimizer, "_amp_stash"):
-        raise RuntimeError("This optimizer has been through amp.initialize already; once is all.")
+    if isinstance(optimizer, OptimizerWrapper):
+        raise RuntimeError("amp.initialize takes a bare optimizer, not an FP16_Optimizer.")
+    if is_prepared(optimizer) and optimizer._amp_stash.keeps_masters != keeps_masters:
+        raise RuntimeError(
+            "amp.initialize has prepared this optimizer once, for a level that differs in"
+            " master_weights. Use the same level, or make a new optimizer."
+        )
 
 
 def prepare(optimizer: Any, keeps_masters: bool) -> None:
+    """Have the optimizer skip a step that overflowed, and keep float32 copies if asked to."""
+    if is_prepared(optimizer):
+        return
     stash = optimizer._amp_stash = Stash(keeps_masters)
     optimizer._lazy_init_maybe_master_weights = functools.partial(stash.start, optimizer)
     optimizer._amp_lazy_init = optimizer._lazy_init_maybe_master_weights
@@ -51,8 +66,7 @@ def _step(optimizer: Any, stash: Stash, step: Any) -> Any:
     result = None
     if stash.already_patched:
         stash.already_patched = False
-        if _amp_state.verbosity > 0:
-            print(stash.skip_notice)
+        maybe_print(stash.skip_notice)
     else:
         stash.start(optimizer)
         with disable_casts():

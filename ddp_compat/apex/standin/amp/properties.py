@@ -1,4 +1,4 @@
-"""The four optimisation levels, and the keywords that override them."""
+"""This module holds the four optimisation levels, and the keywords that override them."""
 
 from typing import Any, Dict, List, Optional, Union
 
@@ -18,6 +18,8 @@ _LEVELS: Dict[str, Dict[str, Any]] = {
 
 
 class Properties:
+    """These are the settings in force, as ``_amp_state.opt_properties`` shows them."""
+
     def __init__(self) -> None:
         self.enabled = False
         self.opt_level: Optional[str] = None
@@ -29,11 +31,12 @@ class Properties:
 
     @property
     def options(self) -> Dict[str, Any]:
+        """Return the settings by name."""
         return vars(self)
 
 
 def properties_for(opt_level: str, **overrides: Any) -> Properties:
-    """An override of None leaves the level's default. Text is taken as a command line gives it."""
+    """Return a level's settings, with each override that is not None, which may be text."""
     level = str(opt_level).strip().upper()
     if level not in _LEVELS:
         raise RuntimeError(

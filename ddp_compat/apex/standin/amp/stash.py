@@ -1,4 +1,4 @@
-"""What amp keeps for one optimizer: float32 copies of half weights, and a pending skip."""
+"""For each optimizer, amp keeps float32 copies of half weights, and a pending skip."""
 
 from typing import Any, List
 
@@ -9,7 +9,7 @@ from ddp_compat.torch_api import foreach
 
 
 class Stash:
-    """``optimizer._amp_stash``. The attributes that scripts touch have apex's names."""
+    """This is ``optimizer._amp_stash``. The attributes that scripts touch have apex's names."""
 
     def __init__(self, keeps_masters: bool) -> None:
         self.keeps_masters = keeps_masters
@@ -25,6 +25,7 @@ class Stash:
 
     @property
     def all_fp32_from_fp32_params(self) -> List[Tensor]:
+        """Return the trained parameters that need no copy."""
         return [parameter for group in self.fp32_from_fp32_groups for parameter in group]
 
     def make_masters(self, optimizer: Any) -> None:
@@ -50,7 +51,7 @@ class Stash:
             self.all_fp32_from_fp16_params += masters.values()
 
     def start(self, optimizer: Any) -> None:
-        """Until the first backward pass the model rules: a checkpoint may be loaded into it."""
+        """Copy the model to the masters once, as late as can be: a checkpoint may come first."""
         self.make_masters(optimizer)
         if not self.lazy_init_called:
             self.lazy_init_called = True
@@ -58,11 +59,12 @@ class Stash:
                 foreach.copy_(self.all_fp32_from_fp16_params, self.all_fp16_params)
 
     def copy_masters_to_model(self) -> None:
+        """Round the float32 copies into the half weights."""
         with torch.no_grad():
             foreach.copy_(self.all_fp16_params, self.all_fp32_from_fp16_params)
 
     def own_masters(self, optimizer: Any) -> List[Tensor]:
-        """The parameters that the optimizer updates directly."""
+        """Return the parameters that the optimizer updates directly."""
         parameters = [
             parameter for group in optimizer.param_groups for parameter in group["params"]
         ]
@@ -77,5 +79,6 @@ def _is_half(value: Any) -> bool:
 
 
 def drop_gradients(parameters: List[Tensor]) -> None:
+    """Set each parameter's gradient to None."""
     for parameter in parameters:
         parameter.grad = None

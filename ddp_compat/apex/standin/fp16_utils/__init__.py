@@ -1,5 +1,6 @@
-"""The small helpers for mixed precision by hand."""
+"""This package is for scripts that manage mixed precision by hand."""
 
+from .fp16_optimizer import FP16_Optimizer
 from .fp16util import (
     BN_convert_float,
     FP16Model,
@@ -13,10 +14,14 @@ from .fp16util import (
     to_python_float,
     tofp16,
 )
+from .loss_scaler import DynamicLossScaler, LossScaler
 
 __all__ = [
     "BN_convert_float",
+    "DynamicLossScaler",
     "FP16Model",
+    "FP16_Optimizer",
+    "LossScaler",
     "clip_grad_norm",
     "convert_module",
     "convert_network",

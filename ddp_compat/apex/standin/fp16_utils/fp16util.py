@@ -1,4 +1,4 @@
-"""Casting a network, and keeping float32 masters of its weights."""
+"""Cast a network, and keep float32 masters of its weights."""
 
 from typing import Any, List, Tuple
 
@@ -11,11 +11,15 @@ clip_grad_norm = nn.utils.clip_grad_norm_
 
 
 class tofp16(nn.Module):
+    """This layer casts its input to half."""
+
     def forward(self, input: Tensor) -> Tensor:
         return input.half()
 
 
 class FP16Model(nn.Module):
+    """This runs a network in half precision, apart from its batch norms."""
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = convert_network(network, torch.float16)
@@ -29,18 +33,20 @@ def _stays_float32(layer: nn.Module) -> bool:
 
 
 def BN_convert_float(module: nn.Module) -> nn.Module:
+    """Cast every batch norm that has weights to float32."""
     for layer in filter(_stays_float32, module.modules()):
         layer.float()
     return module
 
 
 def network_to_half(network: nn.Module) -> nn.Module:
+    """Cast a network to half, apart from batch norms, behind a layer that casts its input."""
     network.half()
     return nn.Sequential(tofp16(), BN_convert_float(network))
 
 
 def convert_module(module: nn.Module, dtype: torch.dtype) -> None:
-    """Its own tensors only, not its children's."""
+    """Cast a module's own tensors, but not its children's."""
     parameters = modules.own_parameters(module)
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     for tensor in parameters + gradients + modules.own_buffers(module):
@@ -49,6 +55,7 @@ def convert_module(module: nn.Module, dtype: torch.dtype) -> None:
 
 
 def convert_network(network: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Cast a network in place, apart from batch norms that have weights."""
     for layer in network.modules():
         if not _stays_float32(layer):
             convert_module(layer, dtype)
@@ -58,6 +65,7 @@ def convert_network(network: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 
 def prep_param_lists(model: nn.Module, flat_master: bool = False) -> Tuple[List[Any], List[Any]]:
+    """Return the trained parameters and their float32 copies, or one flat copy of them all."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     copies = [parameter.detach().to(torch.float32, copy=True) for parameter in trained]
     if not flat_master:
@@ -70,6 +78,7 @@ def prep_param_lists(model: nn.Module, flat_master: bool = False) -> Tuple[List[
 def model_grads_to_master_grads(
     model_params: Any, master_params: Any, flat_master: bool = False
 ) -> None:
+    """Copy the model's gradients to the masters."""
     if flat_master:
         gradients = [parameter.grad for parameter in model_params]
         targets = foreach.unflatten(master_params[0].grad, gradients)
@@ -90,6 +99,7 @@ def model_grads_to_master_grads(
 def master_params_to_model_params(
     model_params: Any, master_params: Any, flat_master: bool = False
 ) -> None:
+    """Copy the masters' values to the model."""
     targets = list(model_params)
     with torch.no_grad():
         sources = foreach.unflatten(master_params[0], targets) if flat_master else master_params
@@ -97,4 +107,38 @@ def master_params_to_model_params(
 
 
 def to_python_float(t: Any) -> Any:
+    """Return the one number in a tensor or a sequence."""
     return t.item() if hasattr(t, "item") else t[0]
+
+
+def zero_gradients(parameters: List[Tensor], to_none: bool) -> None:
+    """Drop the parameters' gradients, or fill them with zeros."""
+    for parameter in parameters:
+        if to_none or parameter.grad is None:
+            parameter.grad = None
+        else:
+            parameter.grad = parameter.grad.detach().zero_()
+
+
+class OptimizerWrapper:
+    """Each ``FP16_Optimizer`` shows the groups and the state of the optimizer inside it."""
+
+    optimizer: Any
+
+    @property
+    def param_groups(self) -> Any:
+        """Return the inner optimizer's groups, which hold the float32 copies."""
+        return self.optimizer.param_groups
+
+    @param_groups.setter
+    def param_groups(self, groups: Any) -> None:
+        self.optimizer.param_groups = groups
+
+    @property
+    def state(self) -> Any:
+        """Return the inner optimizer's state."""
+        return self.optimizer.state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.optimizer.state = state

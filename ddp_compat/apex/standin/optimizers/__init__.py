@@ -1,7 +1,10 @@
-"""apex's optimizers, with its defaults and its checkpoint layout, on foreach operations."""
+"""These optimizers have apex's defaults and checkpoint layout, and run on foreach operations."""
 
+from .fp16_optimizer import FP16_Optimizer
+from .fused_adagrad import FusedAdagrad
 from .fused_adam import FusedAdam
 from .fused_lamb import FusedLAMB
+from .fused_novograd import FusedNovoGrad
 from .fused_sgd import FusedSGD
 
-__all__ = ["FusedAdam", "FusedLAMB", "FusedSGD"]
+__all__ = ["FP16_Optimizer", "FusedAdagrad", "FusedAdam", "FusedLAMB", "FusedNovoGrad", "FusedSGD"]

@@ -1,14 +1,15 @@
-from typing import Any, List, Tuple
+"""This module holds ``FusedAdam``."""
 
-from torch import Tensor
+from typing import Any, Tuple
 
 from ddp_compat.torch_api import foreach
 
-from .base import AdamFamily, Group
+from .base import AdamFamily, Group, Tensors, clipping_factor, count_step
+from .chunks import gradient_norms, joint_norm
 
 
 class FusedAdam(AdamFamily):
-    """Adam (Kingma and Ba, 2015), by default with AdamW's decay (Loshchilov and Hutter, 2019)."""
+    """This is Adam (Kingma and Ba, 2015), by default with the decoupled decay of AdamW."""
 
     def __init__(
         self,
@@ -23,6 +24,8 @@ class FusedAdam(AdamFamily):
         set_grad_none: bool = True,
         capturable: bool = False,
         master_weights: bool = False,
+        *,
+        max_grad_norm: float = 0.0,  # until August 2019, apex clipped each group to this
     ) -> None:
         if amsgrad:
             raise RuntimeError("FusedAdam has no AMSGrad variant.")
@@ -34,12 +37,17 @@ class FusedAdam(AdamFamily):
         defaults = dict(
             lr=lr, bias_correction=bias_correction, betas=betas, eps=eps, weight_decay=weight_decay
         )
+        if max_grad_norm:
+            defaults["max_grad_norm"] = max_grad_norm
         super().__init__(
             params, defaults, adam_w_mode=int(adam_w_mode), set_grad_none=set_grad_none
         )
 
-    def _update(
-        self, group: Group, parameters: List[Tensor], weights: List[Tensor], gradients: List[Tensor]
-    ) -> None:
-        direction = self._direction(group, parameters, weights, gradients, 1 - group["betas"][0])
-        foreach.add_(weights, direction, alpha=-float(group["lr"]))
+    def _step_group(self, group: Group, parameters: Tensors) -> None:
+        count_step(group)
+        limit, clipping = group.get("max_grad_norm", 0), 1.0
+        if limit > 0:
+            clipping = clipping_factor(joint_norm(gradient_norms(parameters).values()), limit)
+        for chunk in self._all_chunks(parameters, *self.MOMENTS):
+            self._advance(group, chunk, clipping, 1 - group["betas"][0])
+            foreach.add_(chunk[0], self._direction(group, chunk), alpha=-float(group["lr"]))

@@ -1,15 +1,15 @@
-import math
-from typing import Any, List, Tuple
+"""This module holds ``FusedLAMB``."""
 
-from torch import Tensor
+from typing import Any, List, Tuple
 
 from ddp_compat.torch_api import foreach
 
-from .base import AdamFamily, Group, in_float32
+from .base import AdamFamily, Group, Tensors, clipping_factor, count_step
+from .chunks import batches, gradient_norms, is_one_chunk, joint_norm
 
 
 class FusedLAMB(AdamFamily):
-    """LAMB (You et al., 2020), after clipping the norm of all gradients together."""
+    """This is LAMB (You et al., 2020), after clipping the norm of all gradients together."""
 
     use_nvlamb: bool
 
@@ -44,22 +44,37 @@ class FusedLAMB(AdamFamily):
         )
         super().__init__(params, defaults, **options)
 
-    def _begin_step(self) -> None:
-        super()._begin_step()
-        batches = (in_float32([p.grad for p in parameters]) for _, parameters in self._batches())
-        total = math.sqrt(sum(norm * norm for batch in batches for norm in foreach.norms(batch)))
-        limit = self.defaults["max_grad_norm"]
-        self._clipping = limit / total if total > limit else 1.0
+    def _step_groups(self, stepped: List[Tensors]) -> None:
+        norms = gradient_norms(parameter for parameters in stepped for parameter in parameters)
+        clipping = clipping_factor(joint_norm(norms.values()), self.defaults["max_grad_norm"])
+        for group, parameters in zip(self.param_groups, stepped):
+            count_step(group)
+            for batch in batches(parameters):
+                self._step_batch(group, batch, clipping)
 
-    def _update(
-        self, group: Group, parameters: List[Tensor], weights: List[Tensor], gradients: List[Tensor]
-    ) -> None:
-        share = 1 - group["betas"][0] if group["grad_averaging"] else 1
-        clipped = foreach.mul(gradients, self._clipping)
-        direction = self._direction(group, parameters, weights, clipped, share)
+    def _step_batch(self, group: Group, batch: Tensors, clipping: float) -> None:
+        share, rate = 1 - group["betas"][0] if group["grad_averaging"] else 1, float(group["lr"])
         # apex exempts parameters without decay, such as biases, from the trust ratio.
-        if group["weight_decay"] or self.use_nvlamb:
-            norms = foreach.norms([*weights, *direction])
-            pairs = zip(norms, norms[len(weights) :])
-            foreach.mul_(direction, [size / step if size and step else 1.0 for size, step in pairs])
-        foreach.add_(weights, direction, alpha=-float(group["lr"]))
+        exempt = not (group["weight_decay"] or self.use_nvlamb)
+        norms = []
+        for chunk in self._chunks(batch, *self.MOMENTS):
+            self._advance(group, chunk, clipping, share)
+            weights, direction = chunk[0], self._direction(group, chunk)
+            if not exempt:
+                norms.append(foreach.norms([*weights, *direction]))
+                if not is_one_chunk(batch):
+                    continue
+                foreach.mul_(direction, _trust_ratios(norms))
+            foreach.add_(weights, direction, alpha=-rate)
+        if not exempt and not is_one_chunk(batch):
+            # The ratio needs all of a large tensor's direction, which is too much to keep.
+            (ratio,) = _trust_ratios(norms)
+            for chunk in self._chunks(batch, *self.MOMENTS):
+                foreach.add_(chunk[0], self._direction(group, chunk), alpha=-rate * ratio)
+
+
+def _trust_ratios(norms_by_chunk: List[List[float]]) -> List[float]:
+    """Return each tensor's ratio. A chunk has the weights' norms, and then the directions'."""
+    norms = [joint_norm(parts) for parts in zip(*norms_by_chunk)]
+    pairs = zip(norms, norms[len(norms) // 2 :])
+    return [size / step if size and step else 1.0 for size, step in pairs]

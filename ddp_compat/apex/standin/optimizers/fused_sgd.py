@@ -1,16 +1,16 @@
-from typing import Any, List, Optional
+"""This module holds ``FusedSGD``."""
 
-from torch import Tensor
+from typing import Any, Optional
 
 from ddp_compat.torch_api import foreach
 
-from .base import ForeachOptimizer, Group
+from .base import ForeachOptimizer, Group, Tensors
 
 _BUFFER = "momentum_buffer"
 
 
 class FusedSGD(ForeachOptimizer):
-    """SGD with torch's form of momentum. Weight decay may bypass the momentum."""
+    """This is SGD with torch's form of momentum. Weight decay may bypass the momentum."""
 
     wd_after_momentum: bool
 
@@ -47,26 +47,28 @@ class FusedSGD(ForeachOptimizer):
         if any(group["lr"] is None for group in self.param_groups):
             raise ValueError("FusedSGD needs lr, for all parameters or in each group.")
 
+    def _step_group(self, group: Group, parameters: Tensors) -> None:
+        if not group["momentum"]:
+            for weights, gradients in self._all_chunks(parameters):
+                self._update(group, weights, gradients, [], 0)
+            return
+        new = [p for p in parameters if self.state[p].get(_BUFFER) is None]
+        known = [p for p in parameters if self.state[p].get(_BUFFER) is not None]
+        for these, share in ((new, 1), (known, 1 - group["dampening"])):
+            for weights, gradients, buffers in self._all_chunks(these, _BUFFER):
+                self._update(group, weights, gradients, buffers, share)
+
     def _update(
-        self, group: Group, parameters: List[Tensor], weights: List[Tensor], gradients: List[Tensor]
+        self, group: Group, weights: Tensors, gradients: Tensors, buffers: Tensors, share: float
     ) -> None:
-        decay = group["weight_decay"]
+        decay, momentum = group["weight_decay"], group["momentum"]
         if decay and not self.wd_after_momentum:
             gradients = foreach.add(gradients, weights, alpha=decay)
-        if group["momentum"]:
-            gradients = self._with_momentum(group, parameters, gradients)
+        if momentum:
+            foreach.mul_(buffers, momentum)
+            foreach.add_(buffers, gradients, alpha=share)
+            nesterov = group["nesterov"]
+            gradients = foreach.add(gradients, buffers, alpha=momentum) if nesterov else buffers
         if decay and self.wd_after_momentum:
             gradients = foreach.add(gradients, weights, alpha=decay)
         foreach.add_(weights, gradients, alpha=-float(group["lr"]))
-
-    def _with_momentum(
-        self, group: Group, parameters: List[Tensor], gradients: List[Tensor]
-    ) -> Any:
-        new = [at for at, p in enumerate(parameters) if self.state[p].get(_BUFFER) is None]
-        buffers = self._state_of(parameters, _BUFFER)
-        foreach.mul_(buffers, group["momentum"])
-        foreach.add_(buffers, gradients, alpha=1 - group["dampening"])
-        foreach.copy_([buffers[at] for at in new], [gradients[at] for at in new])  # undampened
-        if group["nesterov"]:
-            return foreach.add(gradients, buffers, alpha=group["momentum"])
-        return buffers

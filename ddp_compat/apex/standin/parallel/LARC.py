@@ -1,3 +1,5 @@
+"""This module holds ``LARC``."""
+
 from typing import Any, Dict, List
 
 import torch
@@ -6,7 +8,7 @@ from ddp_compat.torch_api import foreach
 
 
 class LARC:
-    """A rate for each layer (You, Gitman and Ginsburg, 2017), around another optimizer.
+    """This gives another optimizer a rate for each layer (You, Gitman and Ginsburg, 2017).
 
     With ``clip``, a layer's rate is capped at the optimizer's rather than multiplied by it.
     """
@@ -31,6 +33,7 @@ class LARC:
 
     @property
     def param_groups(self) -> Any:
+        """Return the inner optimizer's groups."""
         return self.optim.param_groups
 
     @param_groups.setter
@@ -38,6 +41,7 @@ class LARC:
         self.optim.param_groups = groups
 
     def step(self) -> None:
+        """Scale each layer's gradient by its rate, and step the inner optimizer."""
         groups = self.optim.param_groups
         decays = [group.get("weight_decay", 0) for group in groups]
         try:

@@ -1,4 +1,4 @@
-"""apex's DistributedDataParallel, on torch's reducer.
+"""This is apex's DistributedDataParallel, built on torch's reducer.
 
 apex's reduces whichever gradients arrive, however the loss reached them. torch's must find them
 from the outputs, which fails for checkpointing, for a layer that only the loss calls and for
@@ -8,17 +8,17 @@ outputs that it cannot look into. So a step can instead be reduced after its bac
 
 import warnings
 import weakref
-from typing import Any, Dict, Optional, Set
+from typing import Any, Dict, Iterable, Optional, Set
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ddp_compat.torch_api import autograd, ddp
+from ddp_compat.torch_api import autograd, ddp, foreach
 
 
 class _LateReduction:
-    """Kept apart from the wrapper, which must stay fit to copy and to pickle."""
+    """This reduces after backward. It is kept out of the wrapper, which must copy and pickle."""
 
     def __init__(self, wrapper: "DistributedDataParallel") -> None:
         self._wrapper = weakref.ref(wrapper)
@@ -29,6 +29,7 @@ class _LateReduction:
         self.can_overlap: Optional[bool] = None
 
     def expect(self, module: nn.Module, output: Any) -> None:
+        """Have the backward pass of this output end with a reduction."""
         self.expected = True
         self._queued = False
         for parameter in module.parameters():
@@ -49,7 +50,7 @@ class _LateReduction:
         return torch.utils.hooks.unserializable_hook(on_gradient)
 
     def _reduce(self) -> None:
-        """Under reentrant checkpointing this can run early, and then runs again."""
+        """Reduce every gradient. Under reentrant checkpointing this can run early, and again."""
         self._queued = False
         wrapper = self._wrapper()
         if wrapper is None or not wrapper.require_backward_grad_sync:
@@ -121,13 +122,17 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
         return output
 
     def disable_allreduce(self) -> None:
+        """Leave gradients local until ``enable_allreduce``."""
         self.require_backward_grad_sync = False
 
     def enable_allreduce(self) -> None:
+        """Reduce gradients again."""
         self.require_backward_grad_sync = True
 
 
 class _Summing:
+    """This communication hook sums with a divisor of choice, in float32 if asked to."""
+
     def __init__(self, divisor: float, in_float32: bool) -> None:
         self._divisor, self._in_float32 = divisor, in_float32
 
@@ -136,3 +141,33 @@ class _Summing:
         total = gradients.float() if self._in_float32 else gradients
         work: Any = dist.all_reduce(total.div_(self._divisor), async_op=True)
         return work.get_future().then(lambda _: gradients.copy_(total))
+
+
+def flat_dist_call(tensors: Iterable[Tensor], call: Any, extra_args: Any = None) -> None:
+    """Run a collective in place, once for each dtype. An all-reduce gives the mean, not the sum."""
+    with torch.no_grad():
+        for alike in foreach.alike(tensors):
+            flat = foreach.flatten(alike)
+            call(flat, *(extra_args or ()))
+            if call is dist.all_reduce:
+                flat /= dist.get_world_size()
+            foreach.copy_(alike, foreach.unflatten(flat, alike))
+
+
+class Reducer:
+    """This averages a module's gradients, or the given tensors, when the script says so."""
+
+    def __init__(self, module_or_grads_list: Any) -> None:
+        given = module_or_grads_list
+        self.module = given if isinstance(given, nn.Module) else None
+        if self.module is None:
+            nested = given if isinstance(given, Tensor) else list(given)
+            self.grads = list(ddp.tensors_in(nested))
+        else:
+            flat_dist_call(self.module.parameters(), dist.broadcast, (0,))
+
+    def reduce(self) -> None:
+        """Average over all ranks, in place."""
+        if self.module is not None:
+            self.grads = [p.grad for p in self.module.parameters() if p.grad is not None]
+        flat_dist_call(self.grads, dist.all_reduce)

@@ -1,4 +1,4 @@
-"""Batch norm over the batches of all ranks. Unlike torch's, it runs on a CPU too."""
+"""This batch norm spans the batches of all ranks. Unlike torch's, it runs on a CPU too."""
 
 from typing import Any, Optional
 
@@ -26,6 +26,8 @@ _sum_over_ranks: Any = _SumOverRanks.apply
 
 
 class SyncBatchNorm(modules.BatchNorm):
+    """This layer takes its statistics from every rank of its process group."""
+
     def __init__(
         self,
         num_features: int,
@@ -47,7 +49,7 @@ class SyncBatchNorm(modules.BatchNorm):
             raise ValueError(f"SyncBatchNorm needs at least 2 dimensions, not {input.dim()}.")
 
     def forward(self, input: Tensor, z: Optional[Tensor] = None) -> Tensor:
-        """``z`` is added before the ReLU of ``fuse_relu``."""
+        """Normalise the input, and add ``z`` before the ReLU of ``fuse_relu``."""
         batch = input.movedim(-1, 1) if self.channel_last else input
         uses_batch = self.training or not self.track_running_stats
         if uses_batch and dist.is_initialized() and dist.get_world_size(self.process_group) > 1:
@@ -91,7 +93,7 @@ class SyncBatchNorm(modules.BatchNorm):
 def convert_syncbn_model(
     module: nn.Module, process_group: Any = None, channel_last: bool = False
 ) -> Any:
-    """The new layers take over the old ones' tensors, so an existing optimizer stays valid."""
+    """Replace each batch norm, but keep its tensors, so that an optimizer stays valid."""
     converted = module
     if isinstance(module, modules.BatchNorm):
         settings = module.eps, module.momentum, module.affine, module.track_running_stats
@@ -105,7 +107,7 @@ def convert_syncbn_model(
 
 
 def create_syncbn_process_group(group_size: int) -> Any:
-    """This rank's group of ``group_size`` neighbours. 0 means all ranks, and gives None."""
+    """Return this rank's group of ``group_size`` neighbours. 0 means all, and gives None."""
     if group_size == 0:
         return None
     ranks = dist.get_world_size()
