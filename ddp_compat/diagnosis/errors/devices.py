@@ -1,3 +1,89 @@
-"""UNWRITTEN."""
+"""These errors come from the lack of a GPU, with or without ``--cpu``."""
 
-ROWS = ()
+import linecache
+import os
+import re
+import sys
+from typing import Optional
+
+from ...core import versions
+from ...fallbacks import cpu
+from ...launch.visible_devices import hides_all
+from .known import CauseAndFix, Crash, KnownError
+
+_NO_CUDA = (
+    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device"
+    r"|CUDA driver version is insufficient|not linked with support for cuda|without ATen_cuda"
+    r"|deserialize object on a CUDA device|has no attribute '_cuda_\w+'|dummy base class \w+"
+    r"|torch\.cuda\.\w+ (is )?not (available|enabled)|arguments from the '(Sparse)?CUDA' backend"
+    r"|Cannot access accelerator device|torch\.cuda\.\w+ requires CUDA"
+    r"|DistributedDataParallel device_ids and output_device arguments only work with"
+    r"|SyncBatchNorm (layers only work with GPU|expected input tensor to be on GPU)"
+)
+_NO_NCCL = r"doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
+_ASKS_FOR_GPU = re.compile(r"\bassert\b(?!\s+not\b).*(cuda\.(is_available|device_count)|\.is_cuda)")
+_EXTENSION = (
+    r"(?i)must be a CUDA tensor|not compiled with (GPU|CUDA) support|not implemented on (the )?CPU"
+    r"|CUDA_HOME environment variable|lib(cuda|cudart|c10_cuda|torch_cuda\w*|cublas)\.so"
+    r"|No module named '[\w.]*(_cuda|cuda_)\w*'|0 active drivers"
+)
+
+
+def _has_no_gpu() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and not cpu.is_on() and not torch.cuda.is_available()
+
+
+def _without_gpu(what: str, crash: Crash) -> Optional[CauseAndFix]:
+    if not _has_no_gpu():
+        return None
+    torch, visible = sys.modules["torch"], os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not torch.version.cuda:
+        why = f"torch {torch.__version__} was built without CUDA"
+    elif visible is not None and hides_all(visible):
+        why = f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU"
+    else:
+        why = "torch finds no GPU that it can use"
+    fix = "To rehearse it on the CPU, run it with python -m ddp_compat --cpu"
+    if not versions.torch_at_least(cpu.OLDEST_TORCH):
+        fix += f", on torch {versions.dotted(cpu.OLDEST_TORCH)} or later"
+    return f"This script needs {what}, and {why}.", fix + "."
+
+
+def _needs_cuda(crash: Crash) -> Optional[CauseAndFix]:
+    return _without_gpu("a GPU", crash)
+
+
+def _needs_nccl(crash: Crash) -> Optional[CauseAndFix]:
+    return _without_gpu("GPUs for its nccl back end", crash)
+
+
+def _asserts_gpu(crash: Crash) -> Optional[CauseAndFix]:
+    asks = crash.line is not None and _ASKS_FOR_GPU.search(linecache.getline(*crash.line))
+    return _needs_cuda(crash) if asks else None
+
+
+def _beyond_rehearsal(what: str) -> Optional[CauseAndFix]:
+    if not cpu.is_on():
+        return None
+    from ...fallbacks.cpu import refusals
+
+    return refusals.cause_for(what), refusals.FIX
+
+
+def _extension(crash: Crash) -> Optional[CauseAndFix]:
+    return _beyond_rehearsal("A compiled CUDA extension")
+
+
+def _reached_cuda(crash: Crash) -> Optional[CauseAndFix]:
+    scripted = "TorchScript" in crash.text
+    return _beyond_rehearsal("A GPU that is named inside TorchScript" if scripted else "This call")
+
+
+ROWS = (
+    KnownError("nccl-without-gpu", _NO_NCCL, _needs_nccl),
+    KnownError("cuda-without-gpu", _NO_CUDA, _needs_cuda),
+    KnownError("cuda-without-gpu", "^AssertionError", _asserts_gpu),
+    KnownError("needs-real-gpu", _EXTENSION, _extension, "cpu"),
+    KnownError("needs-real-gpu", f"{_NO_CUDA}|{_NO_NCCL}", _reached_cuda, "cpu"),
+)

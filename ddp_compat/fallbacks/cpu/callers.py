@@ -1,0 +1,91 @@
+"""Give the script one answer and torch another, by looking at which module is asking."""
+
+import importlib
+import sys
+from typing import Any, Dict, Mapping, Optional, Sequence
+
+from ...core.arguments import Call
+from ...core.ledger import Ledger
+from ...torch_api import compiler, devices
+
+_SEE_THE_TRUTH = ("torch", "functorch", "ddp_compat")
+
+
+class _SeesGpus(Dict[Optional[str], bool]):
+    """This maps a module's name to whether it is shown GPUs. Generated code has no name."""
+
+    def __missing__(self, name: Optional[str]) -> bool:
+        self[name] = name is not None and (
+            name.partition(".")[0] not in _SEE_THE_TRUTH
+            or name.startswith(devices.GPU_ONLY_MODULES)
+        )
+        return self[name]
+
+
+_sees_gpus = _SeesGpus()
+
+# How far the asking frame is from the function that wants to know.
+DIRECT = 1
+THROUGH_WRAPPER = 2  # from an ``around`` function
+
+
+def sees_gpus(distance: int) -> bool:
+    """Return whether the code that called our caller is to be shown GPUs."""
+    try:
+        return _sees_gpus[sys._getframe(distance + 1).f_globals.get("__name__")]
+    except ValueError:  # C++ is asking, from a thread of its own
+        return False
+
+
+def speaks_for_script() -> bool:
+    """Return whether the device given to an ``around`` function is one that the script chose."""
+    name = sys._getframe(THROUGH_WRAPPER + 1).f_globals.get("__name__")
+    return _sees_gpus[name] or name == devices.MODULE_CASTS
+
+
+def show(ledger: Ledger, module: Any, pretended: Mapping[str, Any]) -> None:
+    """Have the script find other values under those of these names that the module has.
+
+    The module's dictionary is untouched, so torch and TorchScript still find the real ones.
+    """
+    members: Dict[str, Any] = {
+        name: _shown(name, value) for name, value in pretended.items() if hasattr(module, name)
+    }
+    members["__reduce__"] = lambda self: (importlib.import_module, (self.__name__,))
+    before = type(module)
+    module.__class__ = type(before.__name__, (before,), dict(members, __module__=before.__module__))
+    ledger.on_undo(lambda: setattr(module, "__class__", before))
+
+
+def _shown(name: str, pretended: Any) -> property:
+    shown = [pretended]
+
+    def read(module: Any) -> Any:
+        if sees_gpus(DIRECT):
+            return shown[0]
+        try:
+            return vars(module)[name]
+        except KeyError:
+            raise AttributeError(name) from None  # which leads to the module's __getattr__
+
+    def write(module: Any, value: Any) -> None:
+        if not sees_gpus(DIRECT):
+            vars(module)[name] = value
+        else:  # mock.patch ends by writing back what it found in the dictionary
+            shown[0] = pretended if value is vars(module).get(name) else value
+
+    def delete(module: Any) -> None:
+        shown[0] = pretended
+
+    return property(read, write, delete)
+
+
+def wrap_builtin(
+    ledger: Ledger, module: Any, name: str, around: Call, also_in: Sequence[Any] = ()
+) -> None:
+    """Wrap an operator, if this torch has it, so that TorchScript and pickle still know it."""
+    if hasattr(module, name):
+        replacement = ledger.wrap(module, name, around, also_in)
+        compiler.treat_as_original(replacement)
+        if not isinstance(module, type):
+            replacement.__module__, replacement.__qualname__ = module.__name__, name

@@ -1,0 +1,115 @@
+"""Work on a CPU is done when its call returns, so streams and events have nothing to wait for."""
+
+import contextlib
+import threading
+import time
+from typing import Any, Dict, Iterator, List, Optional
+
+from . import gpus, placement
+
+
+class Event:
+    """This records the time of the clock."""
+
+    def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
+        self.enable_timing = enable_timing
+        self._time: Optional[float] = None
+
+    def record(self, stream: Any = None) -> None:
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end_event: "Event") -> float:
+        if not (self.enable_timing and end_event.enable_timing):
+            raise RuntimeError("Only events made with enable_timing=True can be timed.")
+        if self._time is None or end_event._time is None:
+            raise RuntimeError("Only events that have been recorded can be timed.")
+        return (end_event._time - self._time) * 1000
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: Any = None) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+
+class Stream:
+    """This can be made the current stream of its GPU, and is always idle."""
+
+    cuda_stream = 0
+
+    def __init__(self, device: Any = None, priority: int = 0, **kwargs: Any) -> None:
+        self.device_index = gpus.index_or_current(None if device == -1 else device)
+        self.device = placement.device_at(self.device_index)
+        self.priority = priority
+
+    def record_event(self, event: Optional[Event] = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def wait_event(self, event: Any) -> None:
+        pass
+
+    def wait_stream(self, stream: Any) -> None:
+        pass
+
+    def synchronize(self) -> None:
+        pass
+
+    @staticmethod
+    def priority_range() -> Any:
+        return 0, -1
+
+    def __enter__(self) -> "Stream":
+        _thread.entered.append(stream(self))
+        _thread.entered[-1].__enter__()
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        _thread.entered.pop().__exit__(None, None, None)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.current: Dict[int, Stream] = {}
+        self.entered: List[Any] = []
+
+
+_thread = _ThreadState()
+_defaults: Dict[int, Stream] = {}
+
+
+def default_stream(device: Any = None) -> Stream:
+    """Return a GPU's default stream."""
+    index = gpus.index_or_current(device)
+    return _defaults.setdefault(index, Stream(index))
+
+
+def current_stream(device: Any = None) -> Stream:
+    """Return this thread's current stream on a GPU."""
+    return _thread.current.get(gpus.index_or_current(device)) or default_stream(device)
+
+
+def set_stream(stream: Optional[Stream]) -> None:
+    """Make a stream the current one, and its GPU too."""
+    if stream is not None:
+        gpus.select(stream.device_index)
+        _thread.current[stream.device_index] = stream
+
+
+@contextlib.contextmanager
+def stream(stream: Optional[Stream]) -> Iterator[None]:
+    """Make a stream the current one inside a block."""
+    before = [current_stream(stream and stream.device_index), current_stream()]
+    set_stream(stream)
+    try:
+        yield
+    finally:
+        for earlier in before:
+            set_stream(earlier)

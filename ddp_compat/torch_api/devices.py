@@ -1,0 +1,143 @@
+"""These are the private places where torch handles a device, which ``--cpu`` has to reach."""
+
+import copy
+import importlib
+from typing import Any, Optional, Tuple
+
+import torch
+from torch.multiprocessing.reductions import SharedCache, StorageWeakRef
+
+from ..core.arguments import Args, Call, Kwargs
+from ..core.ledger import Ledger
+
+# These parts of torch have no way of working on a CPU, so they see GPUs as the script does.
+GPU_ONLY_MODULES = (
+    "torch.amp.",
+    "torch.cuda.amp.",
+    "torch.distributed.run",
+    "torch.nn.modules._functions",
+    "torch.nn.modules.batchnorm",
+    "torch.nn.parallel.data_parallel",
+    "torch.nn.parallel.parallel_apply",
+)
+MODULE_CASTS = "torch.nn.modules.module"  # it passes the script's device on to each tensor
+RNN_FUNCTIONS = torch._VF  # type: ignore[attr-defined]
+DDP_REFUSES_SYNC_BATCH_NORM = "_passing_sync_batchnorm_handle"
+LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
+STORAGE_BASE = torch.storage._StorageBase
+RESTORE_LOCATION_FOR = "_get_restore_location"
+PRIVATE_CUDA_CALLS = ("_lazy_init", "_sleep")
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_storage_of: Call = getattr(torch.Tensor, "untyped_storage", None) or vars(
+    torch._C._TensorBase
+).get("_storage", bool)
+
+
+def storage_of(tensor: torch.Tensor) -> Any:
+    """Return the tensor's storage, or None if it is of a subclass, or is sparse or batched."""
+    try:
+        return _storage_of(tensor) if type(tensor) in _PLAIN_TYPES else None
+    except RuntimeError:
+        return None
+
+
+def untyped(storage: Any) -> Any:
+    """Return the untyped storage inside a typed one."""
+    return getattr(storage, "_untyped_storage", None) or getattr(storage, "_storage", storage)
+
+
+class _Note(StorageWeakRef):
+    value: int
+
+
+class StorageNotes:
+    """This holds a number for each storage. It keeps none alive, and nothing of it is pickled."""
+
+    def __init__(self) -> None:
+        self._notes = SharedCache()
+
+    def get(self, storage: Any) -> Optional[int]:
+        """Return the storage's number, if it has one."""
+        note = dict.get(self._notes, storage._cdata)
+        return None if note is None else note.value
+
+    def set(self, storage: Any, value: Any) -> None:
+        """Give the storage a number, or None."""
+        note = _Note(storage)  # it also keeps the address from being used again
+        note.value = value
+        self._notes[storage._cdata] = note
+
+
+def map_tensors(function: Call, nested: Any) -> Any:
+    """Apply a function to each tensor in lists, tuples and dictionaries."""
+    if isinstance(nested, torch.Tensor):
+        return function(nested)
+    if not isinstance(nested, (list, tuple, dict)):
+        return nested
+    before = list(nested.values() if isinstance(nested, dict) else nested)
+    after = [map_tensors(function, item) for item in before]
+    if all(old is new for old, new in zip(before, after)):
+        return nested
+    if isinstance(nested, dict):
+        changed = copy.copy(nested)
+        for key, item in zip(nested, after):
+            changed[key] = item
+        return changed
+    return type(nested)(*after) if hasattr(nested, "_fields") else type(nested)(after)
+
+
+def pin_batch(batch: Any) -> Any:
+    """Call ``pin_memory`` on all that a batch holds, as a data loader does."""
+    return importlib.import_module("torch.utils.data._utils.pin_memory").pin_memory(batch)
+
+
+def default_device_mode() -> Optional[Tuple[type, Any]]:
+    """Return the mode behind ``with torch.device(...)`` and the factories that it knows.
+
+    It knows them by identity, so call this before wrapping any. torch 1.13 has no such mode.
+    """
+    if not hasattr(torch, "set_default_device"):
+        return None
+    module = importlib.import_module("torch.utils._device")
+    return module.DeviceContext, module._device_constructors()
+
+
+def allow_on_lazy_parameters(ledger: Ledger, *methods: Call) -> None:
+    """Add to the methods, known by identity, that an uninitialised parameter accepts."""
+    mixin = torch.nn.parameter.UninitializedTensorMixin
+    ledger.set(mixin, "_allowed_methods", [*mixin._allowed_methods, *methods])
+
+
+def wrap_script_calls(ledger: Ledger, around: Call) -> None:
+    """Wrap each call from Python into TorchScript."""
+    for name in ("ScriptFunction", "ScriptMethod"):
+        if hasattr(torch._C, name):
+            ledger.wrap(getattr(torch._C, name), "__call__", around)
+
+
+def script_annotation_alias(ledger: Ledger, alias: type, real: type) -> None:
+    """Have TorchScript read one class as another in annotations."""
+
+    def resolve(original: Call, args: Args, kwargs: Kwargs) -> Any:
+        return original(real if args[0] is alias else args[0], *args[1:], **kwargs)
+
+    annotations = getattr(torch.jit, "annotations", None)
+    if annotations is not None:
+        ledger.wrap(annotations, "try_ann_to_type", resolve)
+
+
+def answer_data_parallel(ledger: Ledger, count: Call, current: Call) -> None:
+    """Have ``DataParallel`` find ``count()`` GPUs, of which ``current()`` is the current one."""
+    module = importlib.import_module("torch.nn.parallel.data_parallel")
+    ledger.set(module, "_get_available_device_type", lambda: "cuda")
+    ledger.set(module, "_get_all_device_indices", lambda: list(range(count())))
+    ledger.set(module, "_check_balance", lambda device_ids: None)
+    ledger.set(torch._utils, "_get_current_device_index", current)
+
+
+def never_compile(dynamo: Any, ledger: Ledger) -> None:
+    """Have what ``torch.compile`` returns run as plain Python."""
+    before = dynamo.config.disable
+    dynamo.config.disable = True
+    ledger.on_undo(lambda: setattr(dynamo.config, "disable", before))
