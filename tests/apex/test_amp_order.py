@@ -6,7 +6,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from ..support.apex import DOUBLE, NVIDIAS, import_amp
 from ..support.jobs import run
 from ..support.marks import TORCH, gpus, torch_from
-from ..support.training import Model, Trainer, assert_in_step, copy_rank_0, rank
+from ..support.training import Model, Trainer, assert_broken, assert_in_step, copy_rank_0, rank
 
 needs_half = pytest.mark.skipif(not DOUBLE and TORCH < (2, 4), reason="needs float16 on a CPU")
 LEVELS = ["O0", "O1", pytest.param("O2", marks=needs_half), pytest.param("O3", marks=needs_half)]
@@ -43,8 +43,8 @@ def train(fixed, level, kind="ddp", device="cpu"):
 
 
 def test_refused_without_the_patch():
-    outcome = run(train, False, "O1", DDP_COMPAT_DISABLE="amp-order")
-    assert any(outcome.codes) and "DistributedDataParallel" in outcome.output
+    refusal = "RuntimeError: .*(was given a|is an instance of) .*DistributedDataParallel"
+    assert_broken(refusal, train, False, "O1", DDP_COMPAT_DISABLE="amp-order")
 
 
 @pytest.mark.parametrize("kind", ["ddp", "subclass", "dp", "apex"])

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ..support.apex import NVIDIAS, import_amp
-from ..support.jobs import alone
+from ..support.jobs import alone, run
 from ..support.marks import TORCH
 
 FILES = {
@@ -70,6 +70,9 @@ def test_mended(script, tmp_path, part, broken):
         script(source, name)
     assert alone(use, str(tmp_path), part, shim=False) is not broken
     assert alone(use, str(tmp_path), part) is True
+    strict = run(use, str(tmp_path), part, ranks=1, store=None, DDP_COMPAT_STRICT=1)
+    assert strict.codes == [int(broken)], strict.output
+    assert ("RuntimeError: [ddp_compat old-apex]" in strict.output) is broken
 
 
 def has_six():

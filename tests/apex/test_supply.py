@@ -1,13 +1,15 @@
-"""When the stand-in appears. What it does is in tests/standin."""
+"""When the stand-in appears. What it does is in tests/apex/standin."""
 
 import importlib
 import importlib.util
+import re
 import sys
 
 import pytest
+import torch
 
 from ..support.apex import NVIDIAS
-from ..support.jobs import alone
+from ..support.jobs import alone, run
 from ..support.marks import TORCH, torch_from
 from ..support.processes import shimmed, succeeds
 
@@ -98,3 +100,26 @@ def test_a_script_that_falls_back_hears_nothing(script):
     fallback = "try:\n import apex\nexcept ImportError:\n pass\n"
     assert succeeds(shimmed(script(fallback))).err == ""
     assert "ddp_compat" not in shimmed(script(fallback + "1 / 0")).err
+
+
+def initialize(folder, times):
+    look(folder)
+    from apex import amp
+
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    for _ in range(times):
+        amp.initialize(model, optimizer, verbosity=0)
+    return True
+
+
+@torch_from(1, 10)
+def test_strict_refuses_what_was_not_asked_for_by_name(script, tmp_path):
+    script("", "apex/__init__.py")
+    script("", "apex/optimizers/__init__.py")
+    strict = dict(ranks=1, store=None, DDP_COMPAT_STRICT=1)
+    raised = r"RuntimeError: \[ddp_compat apex-standin\] At \S*test_supply.py:\d+: "
+    assert alone(initialize, str(tmp_path), 1)
+    assert re.search(raised + ".*has no amp", run(initialize, str(tmp_path), 1, **strict).output)
+    assert run(initialize, None, 1, **strict, **ON).results == [True]
+    assert re.search(raised + ".*called again", run(initialize, None, 2, **strict, **ON).output)

@@ -311,3 +311,36 @@ def test_one_host_synchronisation_and_no_kernel_for_each_parameter(level):
     calls = [event.name for event in profile.function_events if event.cpu_parent is None]
     assert len([name for name in calls if "empty" not in name]) < 20
     assert len(reads) == 1
+
+
+@every_level
+@isolated
+def test_a_second_initialize_changes_nothing_but_the_scale(level):
+    setup = Setup(level)
+    setup.step(0.25)
+    setup.amp.initialize(setup.model, setup.optimizer, opt_level=level, loss_scale=8, verbosity=0)
+    assert setup.step(0.25) == [1.375, 3.375] and setup.scale() == 8
+    setup.optimizer = torch.optim.SGD(setup.model.parameters(), lr=1)
+    setup.amp.initialize(setup.model, setup.optimizer, opt_level=level, loss_scale=8, verbosity=0)
+    assert setup.step(0.25) == [1.125, 3.125]
+
+
+@isolated
+def test_a_second_level_takes_the_place_of_the_first():
+    from apex import amp
+
+    model = amp.initialize(nn.Identity(), opt_level="O0", verbosity=0)
+    amp.initialize(model, opt_level="O3", cast_model_outputs=torch.float64, verbosity=0)
+    assert model(torch.tensor([1 + 2**-20])).dtype == torch.float64
+    with pytest.raises(RuntimeError, match="already float16"):
+        amp.initialize(Setup("O2").model, opt_level="O1")
+
+
+@isolated
+def test_a_disabled_handle_leaves_an_enabled_amp_alone():
+    setup = Setup("O1")
+    handle, loss = setup.amp.init(enabled=False), torch.ones(())
+    with handle.scale_loss(loss, setup.optimizer) as scaled:
+        assert scaled is loss and not handle.is_active()
+    handle._deactivate()
+    assert product_type() != torch.float32

@@ -1,11 +1,13 @@
 """Against the published update rules, written out for one tensor at a time in float64."""
 
 import copy
+import itertools
 import pickle
 
 import pytest
 import torch
 
+from ...support.marks import torch_from
 from ...support.standin import isolated, needs_standin
 
 pytestmark = needs_standin
@@ -137,3 +139,91 @@ def test_half_parameters_copies_and_zero_grad():
     assert copy.deepcopy(optimizer).adam_w_mode == 0 and b"ddp_compat" not in pickle.dumps(
         optimizer
     )
+
+
+@isolated
+def test_adam_clips_as_it_did_in_2019():
+    from apex.optimizers import FusedAdam
+
+    def rule(weight, gradient, state, step, norm):
+        settings = {"weight_decay": 0, "bias_correction": False}
+        clipped = gradient * min(2 / norm, 1)
+        return weight - 1e-3 * adam_direction(weight, clipped, state, step, 1e-8, settings)
+
+    assert_follows(lambda ps: FusedAdam(ps, bias_correction=False, max_grad_norm=2), rule)
+
+
+@pytest.mark.parametrize("decoupled", [False, True])
+@isolated
+def test_adagrad(decoupled):
+    from apex.optimizers import FusedAdagrad
+
+    def rule(weight, gradient, state, step, norm):
+        gradient = gradient if decoupled else gradient + 0.1 * weight
+        total = state["s"] = state.get("s", 0) + gradient**2
+        return weight - 0.01 * (gradient / (total.sqrt() + 1e-10) + 0.1 * weight * decoupled)
+
+    assert_follows(lambda ps: FusedAdagrad(ps, weight_decay=0.1, adagrad_w_mode=decoupled), rule)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"reg_inside_moment": True, "init_zero": True}, {"norm_type": 0}]
+)
+@isolated
+def test_novograd(options):
+    from apex.optimizers import FusedNovoGrad
+
+    def rule(weight, gradient, state, step, norm):
+        power = 1 if "norm_type" in options else 2
+        now = gradient.abs().max() if power == 1 else gradient.square().sum()
+        state["v"] = 0.999 * state.get("v", 0 if "init_zero" in options else now) + 0.001 * now
+        spread = state["v"] ** (1 / power) / (1 - 0.999**step) ** 0.5 + 1e-8
+        inside = "reg_inside_moment" in options
+        gradient = gradient / spread + 0.1 * weight if inside else gradient
+        state["m"] = 0.9 * state.get("m", 0) + 0.1 * gradient
+        mean = state["m"] / (1 - 0.9**step)
+        return weight - 1e-3 * (mean if inside else mean / spread + 0.1 * weight)
+
+    optimizer = assert_follows(lambda ps: FusedNovoGrad(ps, weight_decay=0.1, **options), rule)
+    assert [len(norms) for norms in optimizer.param_groups[0]["exp_avg_sq"]] == [0, 3]
+
+
+def peak_bytes(function):
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(itertools.accumulate(event.nbytes() for event in events))
+
+
+@torch_from(1, 13)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@isolated
+def test_chunks_bound_the_temporaries_and_change_no_result(dtype):
+    from apex import optimizers
+    from apex.optimizers import chunks
+
+    def train(name, options, elements):
+        chunks.CHUNK_ELEMENTS = elements
+        torch.manual_seed(0)
+        shapes = [(50000,), (1, 2, 20000), (8, 20, 10, 10), (0,), *[(30, 30)] * 40]
+        values = [torch.randn(shape) for shape in shapes]
+        values[2] = values[2].contiguous(memory_format=torch.channels_last)
+        parameters = [torch.nn.Parameter(value.to(dtype)) for value in values]
+        optimizer = getattr(optimizers, name)(parameters, lr=0.1, weight_decay=0.1, **options)
+        for parameter in parameters:
+            parameter.grad = torch.randn_like(parameter)
+        optimizer.step()
+        peak = peak_bytes(optimizer.step)
+        return peak, torch.cat([parameter.detach().flatten() for parameter in parameters])
+
+    assert 7 * chunks.CHUNK_ELEMENTS * 4 <= 128 * 2**20
+    for name, options in [
+        ("FusedSGD", dict(momentum=0.9, nesterov=True)),
+        ("FusedAdam", dict(adam_w_mode=False, max_grad_norm=1)),
+        ("FusedLAMB", dict(adam_w_mode=False)),
+        ("FusedAdagrad", {}),
+        ("FusedNovoGrad", {}),
+    ]:
+        (most, whole), (least, cut) = (train(name, options, size) for size in (2**20, 4096))
+        assert least <= 7 * 4096 * 4 < most / 4, name
+        assert cut.allclose(whole, rtol=4 * torch.finfo(dtype).eps, atol=1e-4), name

@@ -130,3 +130,20 @@ def test_sync_batch_norm_in_groups():
     layer(torch.full((2, 1), float(rank())))
     assert layer.running_mean.item() == rank() // 2 * 2 + 0.5
     assert create_syncbn_process_group(0) is None
+
+
+@in_ranks(2)
+def test_reducer_averages_when_told():
+    from apex.parallel import Reducer
+
+    model = nn.Linear(1, 1)
+    nn.init.constant_(model.weight, rank() + 5)
+    reducer, loose = (
+        Reducer(model),
+        [torch.tensor(float(rank())), [torch.ones(2).double() * rank()]],
+    )
+    model(torch.tensor([float(rank())])).backward()
+    assert (model.weight.item(), model.weight.grad.item()) == (5, rank())
+    reducer.reduce()
+    Reducer(loose).reduce()
+    assert [model.weight.grad.item(), loose[0].item(), *loose[1][0].tolist()] == [0.5] * 4
