@@ -30,6 +30,11 @@ def half_type(device_type: str) -> Any:
     )
 
 
+def real_device_type(tensor: torch.Tensor) -> str:
+    """Return where the tensor is computed, which for a pretended GPU is the CPU."""
+    return tensor.device.type
+
+
 class Rules:
     """This holds rules for one type of device. Before torch 1.12 it can hold none."""
 
@@ -43,6 +48,8 @@ class Rules:
         if self._library is None:
             return
         for name, overload in _functional_overloads(operator):
+            if f"{name.replace('::', '/')}/{self._key}" in _torch.library._impls:
+                continue  # torch lets no second library replace a rule that is written in Python
             if replace or not _torch._C._dispatch_has_kernel_for_dispatch_key(name, self._key):
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # torch warns of a kernel that is replaced

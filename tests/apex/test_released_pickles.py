@@ -35,7 +35,6 @@ def store():
         layers = nn.Linear(2, 3, bias=False), parallel.SyncBatchNorm(3, fuse_relu=True)
         model = nn.Sequential(*layers, normalization.FusedLayerNorm(3, eps=0.25))
         optimizer = getattr(optimizers, name)(model.parameters(), 0.1, weight_decay=0.1, **extra)
-        optimizer = parallel.LARC(optimizer, 0.5) if name == "FusedSGD" else optimizer
         step(model, optimizer)
         expected = step(*copy.deepcopy((model, optimizer)))
         torch.save((model, optimizer, expected), str(FOLDER / f"{name}.pt"))

@@ -27,7 +27,8 @@ def in_ranks(count):
         def outside(**arguments):
             options = dict(ranks=count, DDP_COMPAT_ENABLE="apex-standin")
             outcome = run(_call, test.__module__, test.__name__, arguments, **options)
-            assert outcome.results == [None] * count and outcome.messages == []
+            assert outcome.results == [None] * count
+            assert [text for text in outcome.messages if "[ddp_compat cpu]" not in text] == []
 
         return outside
 

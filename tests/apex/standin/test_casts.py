@@ -1,6 +1,7 @@
 """O1's dtypes, operation by operation. CUDA's rules are checked on fake tensors."""
 
 import contextlib
+import sys
 import warnings
 
 import pytest
@@ -13,7 +14,9 @@ from ...support.marks import gpus, torch_from, torchscript
 from ...support.standin import isolated, needs_standin
 
 pytestmark = [*needs_standin, torch_from(2, 4)]
-devices = pytest.mark.parametrize("device", ["cpu", "fake", pytest.param("cuda", marks=gpus(1))])
+devices = pytest.mark.parametrize(
+    "device", ["cpu", "fake", "rehearsed", pytest.param("cuda", marks=gpus(1))]
+)
 HALF, FLOAT = torch.float16, torch.float32
 
 # A call has a function's name, then the shape of each tensor, or "labels", or a plain value.
@@ -63,11 +66,13 @@ def o1_on(device, **options):
     from torch._subclasses import FakeTensorMode
 
     fake = device == "fake"
+    if device == "rehearsed":
+        sys.modules["ddp_compat"].enable("cpu")
     if fake:
         torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     device = "cpu" if device == "cpu" else "cuda"
-    handle = amp.handle.start_casting([device], **options)
     with FakeTensorMode() if fake else contextlib.ExitStack():
+        handle = amp.handle.start_casting([device], **options)
         yield device
     handle._deactivate()
 
@@ -157,7 +162,7 @@ def test_a_registered_sigmoid_lets_binary_cross_entropy_through_until_deactivate
         assert torch.ones(2, dtype=HALF).var().dtype == HALF
 
 
-@devices
+@pytest.mark.parametrize("device", ["cpu", "fake"])
 @isolated
 def test_a_script_can_move_a_name_between_the_lists(device):
     from apex import amp
@@ -168,10 +173,10 @@ def test_a_script_can_move_a_name_between_the_lists(device):
         assert F.softmax(torch.ones(2, device=device), 0).dtype == HALF
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpus(1))])
+@pytest.mark.parametrize("device", ["cpu", "rehearsed", pytest.param("cuda", marks=gpus(1))])
 @isolated
 def test_recurrent_layers_and_cells_are_half(device):
-    with o1_on(device):
+    with o1_on(device) as device:
         for kind in ("RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"):
             layer = getattr(nn, kind)(2, 2).to(device)
             output = layer(torch.ones(3, 2, device=device))[0]

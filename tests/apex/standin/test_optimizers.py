@@ -123,7 +123,7 @@ def test_larc(clip):
     larc = assert_follows(
         lambda ps: LARC.LARC(torch.optim.SGD(ps, 0.1, weight_decay=0.01), clip=clip), rule
     )
-    assert larc.param_groups[0]["weight_decay"] == 0.01
+    assert pickle.loads(pickle.dumps(larc)).param_groups[0]["weight_decay"] == 0.01
 
 
 @isolated

@@ -48,14 +48,16 @@ def _autocast_on_all(enabled: bool) -> Iterator[None]:
         yield
 
 
-def switch_on(device_types: Iterable[str], allow_banned: bool) -> None:
-    """Start casting for these types of device, besides those that are being cast for."""
+def switch_on(devices: Iterable[Any], allow_banned: bool) -> None:
+    """Start casting on every device of the same type as one of these, besides any earlier ones."""
     changes()
-    for device_type in device_types:
-        if device_type in _rules and allow_banned:
-            _rules.pop(device_type).remove()
-        if device_type not in _rules:
-            _rules[device_type] = rules.install(device_type, allow_banned)
+    for device in devices:
+        sample = torch.empty(0, device=device)
+        device_type, real_type = sample.device.type, autocast.real_device_type(sample)
+        if real_type in _rules and allow_banned:
+            _rules.pop(real_type).remove()
+        if real_type not in _rules:
+            _rules[real_type] = rules.install(real_type, allow_banned)
         half_types[device_type] = _CPU_HALF if device_type == "cpu" else torch.float16
         _set_autocast(device_type, True)
 
@@ -104,7 +106,7 @@ def _around_custom_backward(backward: Call, args: Args, kwargs: Kwargs) -> Any:
 def _around_cpu(cpu: Call, args: Args, kwargs: Kwargs) -> Any:
     """Have half-precision tensors arrive on the host in float32."""
     tensor = args[0]
-    if is_on() and tensor.dtype == half_types.get(tensor.device.type):
+    if is_on() and tensor.dtype in rules.HALVES and tensor.device.type in half_types:
         tensor = tensor.float()
     return cpu(tensor, *args[1:], **kwargs)
 

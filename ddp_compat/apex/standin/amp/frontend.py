@@ -64,7 +64,7 @@ def initialize(
             optimizer.load_state_dict(optimizer.state_dict())  # which casts it like the weights
         amp_optimizers.prepare(optimizer, bool(properties.master_weights))
     if properties.patch_torch_functions:
-        handle.start_casting(_device_types(models))
+        handle.start_casting(_devices(models))
     options = ", ".join(f"{name}={value}" for name, value in properties.options.items())
     maybe_print("amp: " + options, rank0=True)
     return result
@@ -83,10 +83,10 @@ def _check(models: List[Any], optimizers: List[Any], properties: Properties) -> 
         deliver(Finding.here("apex-standin", "amp-initialized-twice", cause, fix, SUPPLIED))
 
 
-def _device_types(models: List[nn.Module]) -> List[str]:
+def _devices(models: List[nn.Module]) -> List[Any]:
     """Return where to cast. Like apex, leave the CPU alone, unless the models are there."""
-    found = {parameter.device.type for model in models for parameter in model.parameters()}
-    return sorted(found - {"cpu"}) or ["cpu"] + ["cuda"] * torch.cuda.is_available()
+    found = {parameter.device for model in models for parameter in model.parameters()}
+    return [d for d in found if d.type != "cpu"] or ["cpu"] + ["cuda"] * torch.cuda.is_available()
 
 
 def _scalers() -> List[LossScaler]:

@@ -97,9 +97,9 @@ def _unchanged(loss: Tensor) -> Iterator[Tensor]:
     yield loss
 
 
-def start_casting(device_types: Iterable[str], allow_banned: bool = False) -> AmpHandle:
+def start_casting(devices: Iterable[Any], allow_banned: bool = False) -> AmpHandle:
     """Turn O1's casts on, with those that the script has registered."""
-    casting.switch_on(device_types, allow_banned)
+    casting.switch_on(devices, allow_banned)
     decorators.apply_registered()
     handle = _amp_state.handle = AmpHandle()
     return handle

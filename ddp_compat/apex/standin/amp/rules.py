@@ -1,6 +1,5 @@
 """Turn apex's lists into rules for autocast, wherever autocast's own differ."""
 
-import functools
 from typing import Any, Dict, List
 
 import torch
@@ -10,7 +9,7 @@ from ddp_compat.torch_api import autocast
 from . import lists
 from .nested import map_floats
 
-_HALVES = (torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
 _CELLS = "gru_cell lstm_cell rnn_relu_cell rnn_tanh_cell".split()
 _RECURRENT_LAYERS = "gru lstm rnn_relu rnn_tanh".split()
 _INTERPOLATIONS = """
@@ -28,27 +27,27 @@ _OPERATORS = {
 }
 
 
-def _to_float(device_type: str, args: Any) -> Any:
+def _to_float(args: Any) -> Any:
     def widen(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.float() if tensor.dtype in _HALVES else tensor
+        return tensor.float() if tensor.dtype in HALVES else tensor
 
     return map_floats(widen, args)
 
 
-def _to_half(device_type: str, args: Any) -> Any:
+def _to_half(args: Any) -> Any:
     def narrow(tensor: torch.Tensor) -> torch.Tensor:
-        eligible = tensor.device.type == device_type and tensor.dtype != torch.float64
-        return tensor.to(autocast.half_type(device_type)) if eligible else tensor
+        half = autocast.half_type(autocast.real_device_type(tensor))
+        return tensor if tensor.dtype == torch.float64 else tensor.to(half)
 
     return map_floats(narrow, args)
 
 
-def _to_widest(device_type: str, args: Any) -> Any:
-    return _to_float(device_type, args) if has_mixed_floats(args) else args
+def _to_widest(args: Any) -> Any:
+    return _to_float(args) if has_mixed_floats(args) else args
 
 
-def _refuse_half(device_type: str, args: Any) -> Any:
-    if any(getattr(argument, "dtype", None) in _HALVES for argument in args):
+def _refuse_half(args: Any) -> Any:
+    if any(getattr(argument, "dtype", None) in HALVES for argument in args):
         raise NotImplementedError(
             "Under O1, binary_cross_entropy and BCELoss refuse half-precision input, because its"
             " gradient overflows. Use BCEWithLogitsLoss on the values before the sigmoid, or call"
@@ -86,8 +85,8 @@ def install(device_type: str, allow_banned: bool) -> autocast.Rules:
     for name, cast in casts.items():
         replace = cast is not _AUTOCAST_AGREES.get(name)
         for operator in _OPERATORS.get(name, [name]):
-            rules.add(operator, functools.partial(cast, device_type), replace)
+            rules.add(operator, cast, replace)
     # CUDA's autocast casts whole layers further down, into the flat buffer that cuDNN wants.
     for operator in _CELLS + _RECURRENT_LAYERS * (device_type == "cpu"):
-        rules.add(operator, functools.partial(_to_half, device_type))
+        rules.add(operator, _to_half)
     return rules

@@ -24,7 +24,8 @@ class LARC:
         self.eps = eps
 
     def __getattr__(self, name: str) -> Any:
-        if name == "optim":  # not there yet while unpickling
+        # pickle must not find the inner optimizer's __getstate__, and starts without one inside.
+        if name == "optim" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.optim, name)
 
