@@ -1,5 +1,7 @@
-"""Live DistributedDataParallel wrappers: tracking, repair and the check-in between ranks.
+"""This package follows live DistributedDataParallel wrappers, and repairs them.
+
+Events flow one way: ``taps`` tells a ``TrackedDDP``, which asks its parts and decides.
 
 One rule governs it all. A collective is issued only where every rank is known to be: at the end
-of a backward pass that DDP reduced, or after all have met in the store.
+of a backward pass that DDP reduced, or after all ranks have met in the store.
 """

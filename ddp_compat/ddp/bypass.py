@@ -1,4 +1,4 @@
-"""Training through ``.module``. DDP reduces nothing then, so ranks compare through the store.
+"""Notice training through ``.module``. DDP reduces nothing then, so ranks compare in the store.
 
 A backward pass that bypasses the wrapper is often right: an attack, a saliency map, gradients
 averaged by hand. Only weights that then differ between ranks make it a mistake.
@@ -6,93 +6,89 @@ averaged by hand. Only weights that then differ between ranks make it a mistake.
 
 import contextlib
 import inspect
-import threading
-from typing import Any, Callable, Dict, List, Tuple
+from typing import Any, List, Optional
 
-from ..core.callsite import user_line
+from torch import nn
+
+from ..core.arguments import Args, Call, Kwargs
+from ..core.callsite import Line, user_line
+from ..core.findings import WARNED, Finding
 from ..core.ledger import Ledger
-from . import checkin, drift, explain
-from .peers import checksum
-from .replica import Replica
+from ..torch_api import compiler
+from .changes import Entry
+from .drift import guarded_digests
+from .drift_causes import BYPASS_CAUSE, BYPASS_FIX, last_agreement
+from .peers import Peers, checksum
+from .store import STORE_ERRORS
 
-_FIRST_LOOK = 50  # more than an attack or an inner loop usually takes
+_PASSES_TO_COMPARE = 50  # more than an attack or an inner loop usually takes
 _NAMED_PARAMETERS = 16  # those compared one by one; the rest are compared as one
-_STORE_PATIENCE_SECONDS = 2
-
-_store_is_slow = False
 
 
-def note_backward(replica: Replica, wrapper: Any) -> None:
-    replica.bypasses += 1
-    if not drift.is_watched(replica) or not replica.averages_gradients() or _store_is_slow:
-        return
-    if replica.bypass_line is None:
-        replica.bypass_line = user_line()
-    if replica.bypasses == 1 and replica.compared_in_bypass:
-        replica.watches_bypass = False  # it came back to the wrapper, so check-ins will do
-    if not replica.watches_bypass:
-        return
-    if replica.bypasses == _FIRST_LOOK - 1:
-        _catch_next_call(replica, wrapper.module)
-    elif replica.bypasses % checkin.INTERVAL == _FIRST_LOOK:
-        replica.call_catcher.undo()
-        replica.compared_in_bypass = True
-        _compare_with_neighbours(replica)
+class BypassDetector:
+    """This counts the backward passes that bypass one wrapper, and compares once."""
 
+    def __init__(self) -> None:
+        self.line: Optional[Line] = None  # of one since the replicas last agreed
+        self.in_a_row = 0
+        self._compared = False
+        self._tap = Ledger()
 
-def _catch_next_call(replica: Replica, inner: Any) -> None:
-    """To name the line that calls it. A hook on the module itself would get into checkpoints."""
-    key = id(inner)
+    def count_pass(self, model: nn.Module) -> bool:
+        """Count a backward pass that bypassed the wrapper; return whether to compare now."""
+        self.in_a_row += 1
+        self.line = self.line or user_line()
+        if self.in_a_row == _PASSES_TO_COMPARE - 1 and not self._compared:
+            self._find_line_of_next_call(model)
+        return self.in_a_row == _PASSES_TO_COMPARE and not self._compared
 
-    def around(original: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
-        if id(args[0]) == key:
-            replica.bypass_line = user_line()
-            replica.call_catcher.undo()
-        return original(*args, **kwargs)
+    def reset_count(self) -> None:
+        """Note a forward pass through the wrapper."""
+        self.in_a_row = 0
+        self._tap.undo()
 
-    replica.call_catcher.undo()
-    replica.call_catcher = Ledger()
-    if inspect.isfunction(inspect.getattr_static(type(inner), "forward")):
-        replica.call_catcher.wrap(type(inner), "forward", around)
+    def forget_line(self) -> None:
+        """Note that the replicas agree, so that the passes so far did no harm."""
+        self.line = None
 
+    def _find_line_of_next_call(self, model: nn.Module) -> None:
+        """This taps the class, because a hook on the module itself would get into checkpoints."""
+        key = id(model)
 
-def _compare_with_neighbours(replica: Replica) -> None:
-    digests = drift.digests_if_possible(replica, replica.inventory.parameters())
-    if digests is None:
-        return
-    mine = digests[:_NAMED_PARAMETERS] + [str(checksum(digests[_NAMED_PARAMETERS:]))]
-    names = [entry.name for entry in replica.inventory.trained.values()][: _NAMED_PARAMETERS + 1]
-    for rank, theirs in _trade(replica, mine).items():
-        differing = [at for at, pair in enumerate(zip(mine, theirs)) if pair[0] != pair[1]]
-        if differing:
-            replica.watches_bypass = False
-            name = names[min(differing[0], len(names) - 1)]
-            name += " or a later parameter" if differing[0] == _NAMED_PARAMETERS else ""
-            explain.report(
-                "drift",
-                f"The replicas have drifted apart: {name} differs between rank"
-                f" {replica.peers.rank} and rank {rank}. {drift.last_agreement(replica)}"
-                f" {drift.bypass_advice(replica)}",
-            )
-            return
+        def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
+            if id(args[0]) == key:
+                self.line = user_line()
+                self._tap.undo()
+            return original(*args, **kwargs)
 
+        self._tap = Ledger()
+        # A new forward method would make dynamo compile again.
+        if inspect.isfunction(inspect.getattr_static(type(model), "forward")):
+            if not compiler.has_compiled():
+                self._tap.wrap(type(model), "forward", around)
 
-def _trade(replica: Replica, mine: List[str]) -> Dict[int, List[Any]]:
-    """Post, then read: of two neighbours, the later one sees the other's note."""
-    global _store_is_slow
-    peers, found = replica.peers, {}
-    key = f"bypass/{replica.shared_steps}/{replica.bypasses}"
-
-    def visit_store() -> None:
-        with contextlib.suppress(Exception):  # a store that is gone is no reason to stop training
-            board = peers.board()
-            if board is not None:
-                board.post(f"{key}/{peers.rank}", {"digests": mine})
-                for rank in {peers.ranks[(peers.index + side) % peers.size] for side in (-1, 1)}:
-                    found[rank] = list((board.read(f"{key}/{rank}") or {}).get("digests", ()))
-
-    visit = threading.Thread(target=visit_store, name="ddp_compat drift", daemon=True)
-    visit.start()
-    visit.join(_STORE_PATIENCE_SECONDS)
-    _store_is_slow = visit.is_alive()
-    return {} if _store_is_slow else found
+    def compare(self, peers: Peers, trained: List[Entry], agreed_at: int) -> Optional[Finding]:
+        """Compare with one neighbour. Each writes and then reads, so the later one sees both."""
+        self._compared = True
+        self._tap.undo()
+        digests = guarded_digests([entry.parameter for entry in trained])
+        mine = digests[:_NAMED_PARAMETERS] + [str(checksum(digests[_NAMED_PARAMETERS:]))]
+        notes = []
+        with contextlib.suppress(*STORE_ERRORS):
+            if digests:
+                keys, pair = peers.namespace("bypass"), str(min(peers.index, peers.size - 2) // 2)
+                keys.append(pair, {"rank": peers.rank, "digests": mine})
+                notes = keys.notes(pair)
+        for note in notes:
+            pairs = enumerate(zip(mine, note.get("digests", ())))
+            at = next((at for at, (ours, theirs) in pairs if ours != theirs), None)
+            if at is not None and note.get("rank") in peers.ranks:
+                name = trained[min(at, len(trained) - 1)].name
+                name += " or a later parameter" if at == _NAMED_PARAMETERS else ""
+                cause = (
+                    f"This line {BYPASS_CAUSE} The replicas have drifted apart: {name} differs"
+                    f" from rank {note['rank']}'s. {last_agreement(agreed_at)}"
+                )
+                fields = "drift", "wrapper-bypassed", cause, BYPASS_FIX, WARNED
+                return Finding.here(*fields, at=self.line)
+        return None

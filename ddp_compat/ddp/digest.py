@@ -1,4 +1,4 @@
-"""One number for each parameter, computed where the parameter is."""
+"""Compute one number for each parameter, on the device where the parameter is."""
 
 from typing import Any, Dict, Iterator, List, Sequence
 
@@ -13,7 +13,7 @@ _ELEMENTS_IN_A_STACK = 1 << 18
 
 
 def digests_of(parameters: Sequence[Tensor]) -> List[str]:
-    """Equal parameters give equal digests. Only the digests are copied to the host."""
+    """Return digests that are equal for equal parameters. Only these are copied to the host."""
     digest = _sums_of_bits if versions.torch_at_least(versions.VIEW_AS_DTYPE) else _sums_of_values
     tensors = [_plain(parameter.data) for parameter in parameters]
     order: List[int] = []

@@ -1,138 +1,112 @@
-"""Replicas that differ. Nothing is changed: there is no knowing which rank is right."""
+"""Notice replicas that differ. Nothing is changed: there is no knowing which rank is right."""
 
-import collections
-import functools
-import weakref
-from typing import List, Sequence
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from torch import Tensor
 
-from ..core import messages
-from ..core.callsite import user_line
-from . import explain, registry
+from ..torch_api import groups
+from . import optimizers
+from .checkin import NOT_COMPARING, Report, differ
 from .digest import digests_of
+from .drift_recheck import DriftRecheck
+from .guard import active_patches, watching_for_drift
 from .peers import checksum
-from .replica import Replica
-from .second_look import Digests, SecondLook
-
-_NOT_COMPARING = -1
-_CHANGING = "changing"
-_FAN_OUT = 16
 
 
-def is_watched(replica: Replica) -> bool:
-    return "drift" in registry.patches and replica.watches_drift and replica.peers.size > 1
+def guarded_digests(tensors: Sequence[Tensor]) -> List[str]:
+    """Return the digests, or none if drift is off, or fails here, or a graph is being captured."""
+    with watching_for_drift:
+        if "drift" in active_patches and tensors and not groups.is_capturing(tensors[0].device):
+            return digests_of(tensors)
+    return []
 
 
-def digests_if_possible(replica: Replica, tensors: Sequence[Tensor]) -> Digests:
-    try:
-        return digests_of(tensors)
-    except Exception as error:  # such as a lack of memory, which must not end the job
-        replica.watches_drift = False
-        messages.log_once(
-            "drift", f"Rank {replica.peers.rank} stops comparing the replicas: {error!r}"
+class DriftDetector:
+    """This owns the digests of one wrapper's parameters, and what the check-ins said of them.
+
+    Frozen parameters count only while no rank changes them: one that changes is that rank's own,
+    like a buffer, or an average that it keeps.
+    """
+
+    def __init__(self) -> None:
+        self.watching = True
+        self.agreed_at = 0  # the last step at which the trained parameters were seen equal
+        self.recheck: Optional[DriftRecheck] = None  # for a check-in on the next step
+        self._digests: List[str] = []
+        self._frozen: Dict[int, Tuple[Tensor, str]] = {}  # by id, as of the last check-in
+        self._frozen_shapes: Optional[List[object]] = None  # None once they are not compared
+        self._frozen_differed = False
+
+    def start_from(self, frozen: Sequence[Tensor], step: int) -> None:
+        """Note that every rank has just taken rank 0's parameters."""
+        self.cancel_recheck()
+        self.agreed_at, self._frozen_differed = step, False
+        self._frozen, self._frozen_shapes = {}, [tensor.shape for tensor in frozen]
+
+    def stop(self) -> None:
+        """Compare no more."""
+        self.watching = False
+
+    def cancel_recheck(self) -> bool:
+        """Cancel the pending recheck; return whether one was pending."""
+        recheck, self.recheck = self.recheck, None
+        if recheck is not None:
+            recheck.close()
+        return recheck is not None
+
+    def add_to(
+        self, report: Report, trained: List[Tensor], frozen: List[Tensor], with_gradients: bool
+    ) -> Report:
+        """Fill in this rank's checksums. Gradients count under a hook that may not average."""
+        if not self.watching:
+            return report
+        self._digests = self.recheck.digests() if self.recheck else guarded_digests(trained)
+        gradients = [p.grad for p in trained if p.grad is not None] if with_gradients else []
+        if not self._digests or (with_gradients and not gradients):
+            return report
+        return report._replace(
+            weights=checksum(self._digests),
+            gradients=checksum(guarded_digests(gradients)),
+            frozen_weights=self._frozen_checksum(frozen),
         )
-        return None
 
+    def _frozen_checksum(self, frozen: List[Tensor]) -> int:
+        if [tensor.shape for tensor in frozen] != self._frozen_shapes:
+            return NOT_COMPARING
+        before = self._frozen
+        self._frozen = {id(t): (t, digest) for t, digest in zip(frozen, guarded_digests(frozen))}
+        if any(before[key][1] != self._frozen[key][1] for key in before.keys() & self._frozen):
+            self._frozen, self._frozen_shapes = {}, None
+            return NOT_COMPARING
+        return checksum([digest for _, digest in self._frozen.values()])
 
-def digests_to_compare(replica: Replica) -> Digests:
-    if not is_watched(replica):
-        return None
-    if replica.second_look is not None:
-        return replica.second_look.digests()
-    named = replica.inventory.under_names_at_wrap()
-    digests = digests_if_possible(replica, [parameter for _, parameter in named])
-    for at, (name, parameter) in enumerate(named):
-        if digests and id(parameter) not in replica.inventory.trained:
-            digests[at] = _while_unchanged(replica, name, parameter, digests[at])
-    return digests
+    def judge(
+        self, reports: List[Report], trained: List[Tensor], step: int
+    ) -> List[Tuple[Tensor, str]]:
+        """Return the parameters and digests among which ranks surely differ, or else nothing.
 
-
-def _while_unchanged(replica: Replica, name: str, parameter: Tensor, digest: str) -> str:
-    """A frozen parameter that every rank keeps changing is each rank's own, like a buffer."""
-    held, before = replica.frozen_digests.get(name, (None, None))
-    is_new = held is None or (held() is not parameter and before != digest)
-    now = digest if is_new or before == digest else _CHANGING
-    replica.frozen_digests[name] = weakref.ref(parameter), now
-    return _CHANGING if is_new else now
-
-
-def _with_trained_afresh(replica: Replica, digests: List[str]) -> Digests:
-    parameters = [parameter for _, parameter in replica.inventory.under_names_at_wrap()]
-    fresh = digests_if_possible(replica, parameters)
-    trained = replica.inventory.trained
-    return fresh and [
-        new if id(p) in trained else old for p, new, old in zip(parameters, fresh, digests)
-    ]
-
-
-def summary(replica: Replica, digests: Digests) -> List[int]:
-    """Of the weights, and of the gradients if a hook may have left them different on purpose."""
-    if digests is None:
-        return [_NOT_COMPARING, 0]
-    gradients = []
-    if not replica.averages_gradients():
-        gradients = [p.grad for p in replica.inventory.parameters() if p.grad is not None]
-        if replica.collectives_before is None or not gradients:
-            return [_NOT_COMPARING, 0]
-    return [checksum(digests), checksum(gradients and digests_if_possible(replica, gradients))]
-
-
-def judge(
-    replica: Replica, digests: Digests, looked_twice: bool, totals: List[int], gradients: List[int]
-) -> None:
-    """Every rank calls this with the same numbers, so all take part in the search or none."""
-    if digests is None or _NOT_COMPARING in totals:
-        return
-    if len(set(gradients)) > 1:
-        replica.watches_drift = False
-        return
-    if len(set(totals)) == 1:
-        replica.agreed_at, replica.bypass_line = replica.steps, None
-        return
-    if not looked_twice:
-        take = functools.partial(_with_trained_afresh, replica, digests)
-        replica.second_look, replica.routine = SecondLook(take, registry.optimizers()), False
-        return
-    replica.watches_drift = False
-    start, end = 0, len(digests)
-    while end - start > 1:
-        width = -(-(end - start) // _FAN_OUT)
-        edges = [min(start + part * width, end) for part in range(_FAN_OUT + 1)]
-        parts = [checksum(digests[low:high]) for low, high in zip(edges, edges[1:])]
-        rows = replica.peers.exchange(parts, replica.inventory.first.device)
-        first = next((part for part, row in enumerate(rows) if len(set(row)) > 1), 0)
-        start, end, totals = edges[first], edges[first + 1], rows[first]
-    text = _describe(replica, replica.inventory.under_names_at_wrap()[start][0], totals)
-    explain.raise_if_strict("drift", text)
-    if replica.peers.index == 0 or replica.bypass_line:
-        messages.log_once("drift", text)
-
-
-def _describe(replica: Replica, name: str, values: List[int]) -> str:
-    alike = collections.defaultdict(list)
-    for rank, value in zip(replica.peers.ranks, values):
-        alike[value].append(rank)
-    sides = " and ".join(messages.ranks_text(ranks) for ranks in alike.values())
-    cause = (
-        "Likely causes: a checkpoint loaded, a scheduler stepped or weights edited on some ranks"
-        " only. Do such things on every rank."
-    )
-    if replica.bypass_line:
-        cause += " Or else: " + bypass_advice(replica)
-    return (
-        f"The replicas have drifted apart by step {replica.steps} ({user_line()}): {name} is the"
-        f" first parameter that differs between {sides}. {last_agreement(replica)} {cause}"
-    )
-
-
-def last_agreement(replica: Replica) -> str:
-    when = " (the wrap)" if replica.agreed_at == 0 else ""
-    return f"They last agreed at step {replica.agreed_at}{when}."
-
-
-def bypass_advice(replica: Replica) -> str:
-    return (
-        f"On rank {replica.peers.rank}, {replica.bypass_line} trains through .module, which"
-        " bypasses the wrapper, so no gradients are averaged. Call the wrapper itself."
-    )
+        Every rank judges the same reports, so all come to the same verdict.
+        """
+        rechecked = self.cancel_recheck()
+        if any(report.weights == NOT_COMPARING for report in reports):
+            return []
+        if differ(reports, "gradients"):
+            self.watching = False  # the hook leaves the replicas different on purpose
+            return []
+        if differ(reports, "weights") and not rechecked:
+            self.recheck = DriftRecheck(lambda: guarded_digests(trained), optimizers.live())
+            return []
+        if differ(reports, "weights"):
+            self.watching = False
+            return list(zip(trained, self._digests))
+        compared = all(report.frozen_weights != NOT_COMPARING for report in reports)
+        differed, self._frozen_differed = (
+            self._frozen_differed,
+            compared and differ(reports, "frozen_weights"),
+        )
+        if differed and self._frozen_differed:
+            self.watching = False
+            return list(self._frozen.values())
+        if not self._frozen_differed:
+            self.agreed_at = step
+        return []

@@ -1,115 +1,114 @@
-"""The other ranks of one wrapper: who has the shim, meeting them, and trading a few numbers."""
+"""Reach the other ranks of one wrapper, through the store or with a small collective."""
 
-import collections
-import contextlib
-import time
+import json
+import weakref
 import zlib
-from typing import Any, Callable, Counter, List, Optional, Sequence
+from typing import Any, Callable, List, Optional, Sequence
 
 import torch
-import torch.distributed as dist
 
-from ..core import settings
+from ..core import messages, settings
 from ..torch_api import groups
-from .board import Board, printable
+from .enrolment import Enrolment
+from .meeting import Meeting
+from .store import STORE_ERRORS, Note, StoreNamespace, parse_note
 
-_DEFAULT_TIMEOUT_SECONDS = 1800  # torch's, for releases whose store does not tell
-_enrolled: Counter[str] = collections.Counter()
+_NOTE_BYTES = 2048
+NO_STORE = "there is no store in which to meet them"
 
 
 def checksum(value: Any) -> int:
+    """Return a number that is the same on every rank for which ``repr(value)`` is."""
     return zlib.crc32(repr(value).encode())
 
 
 class Peers:
+    """This owns what we know of the ranks of one process group, for one wrapper."""
+
     def __init__(self, group: Any) -> None:
-        self._group = group
-        self.index = int(group.rank())
-        self.size = int(group.size())
-        self._members = groups.global_ranks(group)
-        self.ranks = self._members or list(range(self.size))
+        self.group = weakref.ref(group)
+        self.index, self.size = int(group.rank()), int(group.size())
+        members = groups.global_ranks(group)
+        self.ranks = members or list(range(self.size))
         self.rank = self.ranks[self.index]
-        self.topic: Optional[str] = None
-        self._all_check_in: Optional[bool] = True if self.size == 1 else None
+        self.shared_steps = 0  # those that every rank is known to have taken
+        self._can_enrol = members is not None and self.size > 1
+        self._enrolment: Optional[Enrolment] = None
+        self._meetings = 0  # since the last shared step
+
+    def enrol(self, kind: str) -> None:
+        """Give the wrapper a name in the store, unless it has one."""
+        if self._can_enrol and self._enrolment is None:
+            family = f"{kind}-{checksum(self.ranks):x}"
+            self._enrolment = Enrolment(family, self.index, self.size)
+
+    def before_wrap(self) -> None:
+        """Take the first stage of enrolling, which the constructor's collectives then publish."""
+        self.enrol("wrap")
+        if self._enrolment is not None:
+            self._enrolment.advance()
+
+    def decline_check_ins(self) -> None:
+        """Have every rank learn that this one will not check in."""
+        if self._enrolment is not None:
+            self._enrolment.decline()
+
+    def after_collective(self, device: torch.device) -> None:
+        """Go on enrolling, after a collective of torch's in which every rank took part."""
+        if self._enrolment is not None and self._enrolment.everyone is None:
+            groups.wait_for_device(device)  # on a GPU the collective may only be queued
+            self._enrolment.advance()
+
+    def count_shared_step(self, device: torch.device) -> None:
+        """Note a step in which every rank took part."""
+        self.shared_steps += 1
         self._meetings = 0
+        self.enrol("copy")  # until now, a copy may have been one rank's alone
+        self.after_collective(device)
 
-    def board(self) -> Optional[Board]:
-        store = groups.default_store() if self._members and self.size > 1 else None
-        return None if store is None or self.topic is None else Board(store, self.topic)
+    def all_check_in(self) -> Optional[bool]:
+        """Return whether every rank tracks the wrapper, or None if that is not known yet."""
+        if not self._can_enrol:
+            return self.size == 1
+        return self._enrolment.everyone if self._enrolment else None
 
-    def enrol(self, kind: str, checks_in: bool) -> None:
-        """Ranks wrap their models in the same order, so counting gives each wrapper its name."""
-        family = f"{kind}-{checksum(self.ranks):x}"
-        _enrolled[family] += 1
-        self.topic = f"{family}-{_enrolled[family]}"
-        if not checks_in or self.size > 1 and not self._count_members(add=1):
-            self._all_check_in = False
-
-    def _count_members(self, add: int = 0) -> int:
-        with contextlib.suppress(Exception):  # a store that is gone is no reason to stop training
-            board = self.board()
-            return board.count("members", add) if board else 0
-        return 0
-
-    def look_for_everyone(self) -> None:
-        """Early, so that training does not depend on the store if it can be helped."""
-        if self._all_check_in is None and self._count_members() >= self.size:
-            self._all_check_in = True
-
-    def all_known_to_check_in(self) -> bool:
-        return self._all_check_in is True
-
-    def all_check_in(self, device: torch.device) -> bool:
-        """Ask only after a reduction: by then every rank that will ever enrol has done so."""
-        if self._all_check_in is None:
-            torch.zeros(1, device=device).item()  # on a GPU the reduction may only be queued
-            self._all_check_in = self._count_members() >= self.size
-        return self._all_check_in
+    def namespace(self, topic: str) -> StoreNamespace:
+        """Return keys that all ranks share until their next step. This raises without a store."""
+        if self._enrolment is None:
+            raise ConnectionError("this wrapper has no keys in the store")
+        return self._enrolment.namespace(f"{topic}/{self.shared_steps}")
 
     def exchange(self, numbers: Sequence[int], device: torch.device) -> List[List[int]]:
-        """A collective. Returns, for each number, every rank's value."""
-        mine = torch.tensor(numbers, dtype=torch.int64, device=device)
-        table = mine.repeat(self.size, 1)
-        if self.size > 1:
-            self._group.allgather([list(table)], [mine]).wait()
-        rows: List[List[int]] = table.t().tolist()
-        return rows
+        """Return every rank's value for each number. This is a collective."""
+        return groups.gather_numbers(self.group(), numbers, device)
 
-    def meet(self, about: str, overdue: Callable[[List[int]], None]) -> None:
-        """Wait in the store, where waiting cannot be mistaken for another rank's collective."""
+    def all_agree(self, value: Any, device: torch.device) -> bool:
+        """Return whether every rank has this value. This is a collective."""
+        return len(set(self.exchange([checksum(value)], device)[0])) == 1
+
+    def share(self, note: Note, device: torch.device) -> List[Note]:
+        """Return every rank's note; one that is too long arrives empty. This is a collective."""
+        text = json.dumps(note).encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES)
+        return [parse_note(bytes(row)) for row in zip(*self.exchange(text, device))]
+
+    def meet(self, seconds: float, still_waiting: Callable[[str], None]) -> Optional[str]:
+        """Wait this long for every rank to come. Return None if they did, or else who did not."""
+        if self.size == 1:
+            return None
         self._meetings += 1
-        key = f"meeting/{self._meetings}"
         try:
-            board = self.board()
-            if board is None:
-                return
-            board.post(f"{key}/{self.rank}", {"about": about})
-            arrived = board.count(key, add=1)
-        except (RuntimeError, OSError):
-            return  # without a store, the collective that follows is the meeting
-        started, pause, told = time.monotonic(), 0.0001, False
-        while arrived < self.size:
-            waited = time.monotonic() - started
-            if not told and waited >= settings.wait_seconds(settings.START_WAIT):
-                told = True
-                overdue([rank for rank in self.ranks if not board.read(f"{key}/{rank}")])
-            if waited > _timeout_seconds():
-                raise RuntimeError(f"Timed out waiting for the other ranks. {about}")
-            time.sleep(pause)
-            pause = min(pause * 1.3, 0.25)
-            arrived = board.count(key)
+            meeting = Meeting(self.namespace(f"meeting{self._meetings}"), self.index, self.size)
+            patience = settings.wait_seconds(settings.START_WAIT)
+            if patience < seconds and not meeting.wait(patience):
+                still_waiting(self._absent_from(meeting))
+            meeting.wait(seconds)
+            return None if meeting.leave() else self._absent_from(meeting)
+        except STORE_ERRORS:
+            return NO_STORE
 
-    def brought_to_meeting(self) -> List[str]:
-        """What each rank said at the last meeting."""
-        board = self.board()
-        notes = [board and board.read(f"meeting/{self._meetings}/{rank}") for rank in self.ranks]
-        return [printable(note.get("about")) for note in notes if note]
-
-    def collectives_issued(self) -> Optional[int]:
-        return groups.collectives_issued(self._group)
-
-
-def _timeout_seconds() -> float:
-    """A rank that died would otherwise hold the others longer than any collective could."""
-    timeout = getattr(groups.default_store() if dist.is_initialized() else None, "timeout", None)
-    return float(timeout.total_seconds()) if timeout else _DEFAULT_TIMEOUT_SECONDS
+    def _absent_from(self, meeting: Meeting) -> str:
+        count, known = meeting.count_absent(), [self.ranks[at] for at in meeting.some_absent()]
+        if count <= 0:
+            return "another rank had stopped waiting when the last one came"
+        who = messages.ranks_text(known) if len(known) == count else f"{count} of {self.size} ranks"
+        return f"{who} did not come"

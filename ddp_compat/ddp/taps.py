@@ -1,41 +1,44 @@
-"""The taps on torch through which wrappers are followed. Several patches share them."""
+"""These taps on torch turn its calls into events for each ``TrackedDDP``. Patches share them."""
 
 import contextlib
 import functools
 import gc
-import threading
 import weakref
-from typing import TYPE_CHECKING, Any, Callable, Dict, Iterator, List, Optional, Tuple
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ..core import imports, messages
+from ..core import imports
+from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
+from ..core.wrapping import hidden_from_warnings
 from ..torch_api import autograd, compiler, ddp, groups, modules
-from . import outline, registry
-from .peers import Peers
+from . import optimizers
+from .guard import Guard, active_patches, watching_casts
 
 if TYPE_CHECKING:  # the first wrap loads these, which would add 3% to importing an old torch
-    from . import casts, step
-    from .replica import Replica
+    from ..core.findings import Finding
+    from .peers import Peers
+    from .tracked import TrackedDDP
 
-Call = Callable[..., Any]
-Args = Tuple[Any, ...]
-Kwargs = Dict[str, Any]
+tracked: "Dict[int, TrackedDDP]" = {}  # by the wrapper's id, oldest first on every rank
+steps_finished = 0  # by this process, with whichever wrappers
 
 _patch_taps: Optional[Ledger] = None
 # These stay for as long as a tracked wrapper lives: its peers count on its check-ins.
 _step_taps: Optional[Ledger] = None
 _in_backward: List[int] = []  # a thread's id for each backward pass under way
 _joins: List[Any] = []
+_starting_to_track = Guard("recast", "regraft", "drift")
 
 
-def use(patch: str, ledger: Ledger) -> None:
-    """Track wrappers made from now on, until ``ledger`` is undone."""
+def use(patch: str, _: Any, ledger: Ledger) -> None:
+    """Track wrappers that are made from now on, until the patch's ledger is undone."""
     global _patch_taps, _step_taps
-    registry.patches.add(patch)
+    active_patches[patch] = ledger
     ledger.on_undo(functools.partial(_release, patch))
     if _step_taps is None:
         _step_taps = Ledger()
@@ -47,28 +50,19 @@ def use(patch: str, ledger: Ledger) -> None:
     ledger.rely_on(_step_taps)
 
 
-recast, regraft, drift, amp_order = (
-    (lambda torch, ledger, patch=patch: use(patch, ledger))
-    for patch in ("recast", "regraft", "drift", "amp-order")
-)
+recast = functools.partial(use, "recast")
+regraft = functools.partial(use, "regraft")
+drift = functools.partial(use, "drift")
+amp_order = functools.partial(use, "amp-order")  # to know each wrapper's communication hook
 
 
-def rewrap(wrapper: Any, finding: Any) -> None:
-    from . import explain, repair
-
-    with replica_for(wrapper) as replica:
-        if replica is not None:
-            mistake = explain.Mistake(finding.patch, finding.cause, finding.fix)
-            repair.meet_and_rewrap(replica, wrapper, mistake)
-
-
-def _release(patch: Optional[str] = None) -> None:
+def _release(patch: str = "") -> None:
     global _patch_taps, _step_taps
-    registry.patches.discard(patch)
-    if _patch_taps is not None and not registry.patches:
+    active_patches.pop(patch, None)
+    if _patch_taps is not None and not active_patches:
         _patch_taps.undo()
         _patch_taps = None
-    if _step_taps is not None and not registry.patches and not registry.replicas:
+    if _step_taps is not None and not active_patches and not tracked:
         _step_taps.undo()
         _step_taps = None
 
@@ -76,24 +70,22 @@ def _release(patch: Optional[str] = None) -> None:
 def _tap_wrappers(ledger: Ledger) -> None:
     ledger.wrap(DistributedDataParallel, "__init__", _around_wrap)
     ledger.wrap(DistributedDataParallel, "__setstate__", _around_copy)
-    ledger.wrap(DistributedDataParallel, "forward", _around_forward)
-    ledger.wrap(
-        torch.nn.Module,
-        modules.CAST_METHOD,
-        compiler.unless_compiling(_around_cast),
-    )
-    ledger.wrap(torch.optim.Optimizer, "__init__", _around_new_optimizer)
+    ledger.wrap(DistributedDataParallel, "forward", compiler.unless_compiling(_around_forward))
+    ledger.wrap(torch.nn.Module, modules.CAST_METHOD, compiler.unless_compiling(_around_cast))
+    ledger.wrap(torch.optim.Optimizer, "__init__", compiler.unless_compiling(_around_new_optimizer))
+    groups.remember_store_file(ledger)
 
 
 def _tap_steps(ledger: Ledger) -> None:
     ledger.wrap(dist.Reducer, ddp.ARMING_METHOD, _around_arming)
-    compiler.treat_as_original(ledger.wrap(torch.autograd, "backward", _around_backward))
-    gc.callbacks.append(outline.let_go_for_collection)
-    ledger.on_undo(lambda: gc.callbacks.remove(outline.let_go_for_collection))
+    backward = ledger.wrap(torch.autograd, "backward", compiler.unless_compiling(_around_backward))
+    compiler.treat_as_original(backward)
     for method in ddp.COMM_HOOK_METHODS:
         if hasattr(DistributedDataParallel, method):
             around = functools.partial(_around_comm_hook, method)
             ledger.wrap(DistributedDataParallel, method, around)
+    if hasattr(DistributedDataParallel, ddp.UNHOOKING_METHOD):
+        ledger.wrap(DistributedDataParallel, ddp.UNHOOKING_METHOD, _around_unhooking)
     manager = groups.join_manager()
     if manager is not None:
         ledger.wrap(manager, "__enter__", _around_join_entry)
@@ -104,146 +96,165 @@ def _tap_steps(ledger: Ledger) -> None:
 
 def _hide_from_compiler(dynamo: Any) -> None:
     with contextlib.suppress(Exception):  # traced, this code is slower but still right
-        internals = [module.__name__ for module in (autograd, ddp, groups, modules)]
-        compiler.never_trace(dynamo, "ddp_compat.ddp", *internals)
+        private = [module.__name__ for module in (autograd, ddp, groups, modules)]
+        compiler.never_trace(dynamo, __name__.rpartition(".")[0], *private)
 
 
 if hasattr(torch, "compile"):
     imports.after_import(compiler.DYNAMO, _hide_from_compiler)
 
 
-def _new_replica(wrapper: Any, peers: Peers, options: Kwargs) -> "Replica":
-    global casts, step
-    from . import casts, step
-    from .replica import Replica
+def _new_peers(group: Any) -> "Peers":
+    from .peers import Peers
 
-    return Replica(wrapper, peers, ddp.wrap_broadcast_buffers(wrapper, options))
+    return Peers(group)
 
 
-def _track(wrapper: Any, peers: Peers, options: Kwargs) -> None:
+def _new_tracked(wrapper: Any, peers: "Peers", options: Kwargs) -> "TrackedDDP":
+    from .snapshot import release_before_collection
+    from .tracked import TrackedDDP
+
+    if _step_taps is not None and release_before_collection not in gc.callbacks:
+        gc.callbacks.append(release_before_collection)
+        _step_taps.on_undo(lambda: gc.callbacks.remove(release_before_collection))
+    return TrackedDDP(wrapper, peers, ddp.wrap_broadcast_buffers(wrapper, options))
+
+
+def _track(wrapper: Any, peers: "Peers", options: Kwargs) -> bool:
     key = id(wrapper)
     _forget(key)
-    if ddp.listens_on_accumulators(wrapper):
-        registry.replicas[key] = _new_replica(wrapper, peers, options)
-        weakref.finalize(wrapper, _forget, key).atexit = False
+    with _starting_to_track:
+        if ddp.reducer_hooks_accumulators(wrapper):
+            tracked[key] = _new_tracked(wrapper, peers, options)
+            weakref.finalize(wrapper, _forget, key).atexit = False
+    return key in tracked
 
 
 def _forget(key: int) -> None:
-    replica = registry.replicas.pop(key, None)
-    if replica is not None:
-        replica.close()
+    if key in tracked:
+        tracked.pop(key).close()
         _release()
 
 
-@contextlib.contextmanager
-def _contained() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        messages.log_once("recast", f"This wrapper cannot be tracked, and is left alone: {error!r}")
+def rewrap(wrapper: Any, mistake: "Finding") -> None:
+    """Give a wrapper a new reducer, even if it was made while no patch was on."""
+    if id(wrapper) in tracked:
+        tracked[id(wrapper)].rewrap_after(wrapper, mistake)
+    elif ddp.reducer_hooks_accumulators(wrapper):
+        with contextlib.closing(
+            _new_tracked(wrapper, _new_peers(wrapper.process_group), {})
+        ) as one:
+            one.rewrap_after(wrapper, mistake)
 
 
-def _around_wrap(original: Call, args: Args, kwargs: Kwargs) -> Any:
+def _around_wrap(original: Call, args: Args, kwargs: Kwargs) -> None:
     peers = None
-    with _contained():
+    with _starting_to_track:
         group = ddp.group_to_wrap_for(original, args, kwargs)
         if group is not None:
-            # Before the constructor's collectives, so that they show who has enrolled.
-            peers = Peers(group)
-            peers.enrol("wrap", checks_in=bool(registry.patches & {"recast", "drift"}))
+            peers = _new_peers(group)
+            peers.before_wrap()
     original(*args, **kwargs)
-    if peers is not None:
-        with _contained():
-            peers.look_for_everyone()
-            _track(args[0], peers, kwargs)
-
-
-def _around_copy(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    original(*args, **kwargs)
-    if registry.replica_of(args[0]) is None:  # else it is being re-wrapped
-        with _contained():
-            _track(args[0], Peers(args[0].process_group), {})
-
-
-@contextlib.contextmanager
-def replica_for(wrapper: Any) -> Iterator[Optional["Replica"]]:
-    """The wrapper's replica, or a passing one if it was made while no patch was on."""
-    replica = registry.replica_of(wrapper)
-    if replica is not None or not ddp.listens_on_accumulators(wrapper):
-        yield replica
+    if peers is None:
         return
-    replica = _new_replica(wrapper, Peers(wrapper.process_group), {})
-    replica.comm_hook = ddp.recorded_comm_hook(wrapper)
-    with contextlib.closing(replica):
-        yield replica
+    if not (_track(args[0], peers, kwargs) and active_patches.keys() & {"recast", "drift"}):
+        peers.decline_check_ins()
+    if id(args[0]) in tracked and kwargs.get("init_sync", True):
+        peers.after_collective(tracked[id(args[0])].model.first.device)
 
 
-def _around_cast(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    if not registry.replicas:
-        return original(*args, **kwargs)
-    return casts.around_cast(original, args, kwargs)
+def _around_copy(original: Call, args: Args, kwargs: Kwargs) -> None:
+    original(*args, **kwargs)
+    if id(args[0]) not in tracked:  # else it is being re-wrapped
+        with _starting_to_track:
+            _track(args[0], _new_peers(args[0].process_group), {})
+
+
+def _around_unhooking(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    _forget(id(args[0]))
+    return original(*args, **kwargs)
 
 
 def _around_comm_hook(method: str, original: Call, args: Args, kwargs: Kwargs) -> Any:
     result = original(*args, **kwargs)
-    replica = registry.replica_of(args[0])
-    if replica is not None:
-        replica.comm_hook = ddp.CommHook(method, args[1:], kwargs)
+    if id(args[0]) in tracked:
+        tracked[id(args[0])].on_comm_hook(ddp.CommHook(method, args[1:], kwargs))
     return result
 
 
-def _around_new_optimizer(original: Call, args: Args, kwargs: Kwargs) -> Any:
+def _around_new_optimizer(original: Call, args: Args, kwargs: Kwargs) -> None:
     original(*args, **kwargs)
-    registry.add_optimizer(args[0])
+    optimizers.add(args[0])
+
+
+def _around_cast(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    """torch calls this for each layer in turn, children first, whichever module the user cast."""
+    layer, owners = args[0], []
+    if tracked and "recast" in active_patches:
+        with watching_casts:
+            before = modules.types_in(layer)
+            owners = [one for one in list(tracked.values()) if one.model.includes(layer)]
+            for one in owners:
+                one.before_cast(one.wrapper(), layer)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        with watching_casts:
+            for one in owners if owners and modules.types_in(layer) != before else ():
+                one.after_cast(layer, before)
 
 
 def _around_forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    replica = registry.replicas.get(id(args[0]))
-    if replica is not None and torch.is_grad_enabled():
-        step.before_forward(replica, args[0])
-    elif replica is not None and replica.cast_since_review and not _joins:
-        step.before_evaluation(replica, args[0])
+    one = tracked.get(id(args[0]))
+    if one is not None and not autograd.in_functional_transform():
+        if torch.is_grad_enabled():
+            one.before_forward(args[0])
+        else:
+            one.before_evaluation(args[0], bool(_joins))
     return original(*args, **kwargs)
 
 
 def _around_arming(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    replica = registry.replica_with(args[0])
-    if replica is None or len(args) != 2:
-        return original(*args, **kwargs)
-    outputs = step.on_arming(replica, replica.wrapper(), args[1])
-    return None if outputs is None else original(args[0], outputs)
+    for one in list(tracked.values()):
+        if one.reducer_id == id(args[0]) and len(args) == 2:
+            if autograd.in_functional_transform():
+                break
+            outputs = one.on_arming(one.wrapper(), args[1])
+            return None if outputs is None else original(args[0], outputs)
+    return original(*args, **kwargs)
 
 
 def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    thread = threading.get_ident()
-    if thread in _in_backward:  # checkpointing, or the relay
+    global steps_finished
+    thread = get_ident()
+    # Checkpointing and the relay run a pass inside another, and on a GPU in another thread.
+    if not tracked or thread in _in_backward or (_in_backward and autograd.inside_backward()):
         return original(*args, **kwargs)
     _in_backward.append(thread)
     try:
         result = original(*args, **kwargs)
+        stepped = False
+        for one in _reached_by(thread):
+            wrapper = one.wrapper()
+            stepped |= wrapper is not None and one.after_backward(wrapper, bool(_joins))
+        steps_finished += stepped
+        return result
     except BaseException:
-        _end_backward(thread, succeeded=False)
+        for one in _reached_by(thread):
+            one.hooks.take_fired()
         raise
-    if not _joins and len(_in_backward) == 1 and False:
-        _in_backward.remove(thread)
-    else:
-        _end_backward(thread, succeeded=True)
-    return result
-
-
-def _end_backward(thread: int, succeeded: bool) -> None:
-    stepped = False
-    try:
-        for replica in list(registry.replicas.values()):
-            # On a GPU, a nested pass runs in another thread than the pass around it.
-            ours = replica.thread == thread or len(_in_backward) == 1
-            if ours and (replica.listener.heard or replica.mid_reduction):
-                wrapper, heard = replica.wrapper(), replica.listener.take_heard()
-                if succeeded and wrapper is not None:
-                    stepped |= step.after_backward(replica, wrapper, heard, bool(_joins))
     finally:
         _in_backward.remove(thread)
-    registry.steps_finished += stepped
+
+
+def _reached_by(thread: int) -> "List[TrackedDDP]":
+    alone = len(_in_backward) == 1
+    return [
+        one
+        for one in list(tracked.values())
+        if (one.hooks.fired or one.step.awaits_further_backward())
+        and (alone or one.step.thread == thread)
+    ]
 
 
 def _around_join_entry(original: Call, args: Args, kwargs: Kwargs) -> Any:
@@ -257,6 +268,7 @@ def _around_join_exit(original: Call, args: Args, kwargs: Kwargs) -> Any:
 
 
 @contextlib.contextmanager
+@hidden_from_warnings
 def _around_join_generator(original: Call, args: Args, kwargs: Kwargs) -> Iterator[None]:
     with original(*args, **kwargs):
         _joins.append(None)

@@ -1,4 +1,4 @@
-"""Gradient accumulators: the autograd nodes on which DDP's reducer listens.
+"""These functions reach gradient accumulators, the autograd nodes that DDP's reducer hooks.
 
 A leaf tensor refers to its accumulator weakly, and forgets it when its dtype or device changes.
 """
@@ -9,9 +9,19 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Sequence, Set
 import torch
 from torch import Tensor
 
+in_functional_transform: Callable[[], bool] = getattr(
+    torch._C, "_are_functorch_transforms_active", bool
+)
+
+
+def inside_backward() -> bool:
+    """Return whether this thread is running part of a backward pass, where torch can tell."""
+    return bool(getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1)
+
 
 @contextlib.contextmanager
 def requiring_grad(parameters: Iterable[Tensor]) -> Iterator[None]:
+    """Enable gradients, and have these parameters require them, for the length of the block."""
     frozen = [parameter for parameter in parameters if not parameter.requires_grad]
     for parameter in frozen:
         parameter.requires_grad = True
@@ -26,7 +36,7 @@ def requiring_grad(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 
 def accumulator_of(parameter: Tensor) -> Any:
-    """Needs gradients enabled and required. None inside a torch.func transform."""
+    """Return the accumulator. Gradients must be enabled and required."""
     node = parameter.expand_as(parameter).grad_fn
     return node and node.next_functions[0][0]
 
@@ -52,7 +62,7 @@ class _Handle(torch.autograd.Function):
 
 
 def handle_on(parameter: Tensor) -> Tensor:
-    """A scalar whose graph leads to the parameter's present accumulator, and brings it nothing."""
+    """Return a scalar whose graph leads to the present accumulator, and brings it nothing."""
     handle: Tensor = _Handle.apply(parameter)  # type: ignore[no-untyped-call]
     return handle
 
@@ -72,6 +82,7 @@ def fire(parameters: Sequence[Tensor], handles: Sequence[Tensor]) -> None:
 
 
 def nodes_behind(outputs: Iterable[Tensor]) -> Set[Any]:
+    """Return every node of the graphs that lead to these tensors."""
     seen: Set[Any] = set()
     pending: List[Any] = [output.grad_fn for output in outputs]
     while pending:
@@ -83,7 +94,7 @@ def nodes_behind(outputs: Iterable[Tensor]) -> Set[Any]:
 
 
 def after_this_backward(callback: Callable[[], None]) -> None:
-    """Only from inside a backward pass."""
+    """Have the backward pass that is under way call ``callback`` at its end."""
     engine: Any = torch.autograd.Variable._execution_engine
     engine.queue_callback(callback)
 

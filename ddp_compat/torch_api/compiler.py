@@ -27,6 +27,11 @@ def never_trace(dynamo: Any, *packages: str) -> None:
         dynamo.eval_frame.skip_code(code)
 
 
+def has_compiled() -> bool:
+    """Return whether dynamo has compiled anything in this process."""
+    return bool(getattr(sys.modules.get(DYNAMO + ".utils"), "counters", {}).get("stats"))
+
+
 def unless_compiling(around: Call) -> Call:
     """Return an ``around`` that dynamo traces straight through to the original."""
     wrapping.hidden_from_warnings(around)

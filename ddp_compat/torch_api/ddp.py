@@ -1,7 +1,7 @@
-"""The inside of DistributedDataParallel."""
+"""These functions know the inside of DistributedDataParallel."""
 
 import contextlib
-from typing import Any, Dict, Iterable, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -12,20 +12,19 @@ from ..core.arguments import by_name
 from ..core.ledger import Ledger
 from . import autograd, groups
 
-Named = List[Tuple[str, Tensor]]
-
 ARMING_METHOD = "prepare_for_backward"  # of the reducer: it acts on the next backward pass
+UNHOOKING_METHOD = "_remove_autograd_hooks"  # after it, the wrapper reduces nothing
 COMM_HOOK_METHODS = ("register_comm_hook", "_register_comm_hook", "_register_builtin_comm_hook")
 _AVERAGING_HOOKS = ("default_hooks", "powerSGD_hook", "quantization_hooks")
 
 # Takes a reducer, is exact and communicates nothing. None before torch 2.1.
-raise_unless_complete: Any = getattr(
+_raise_unless_complete: Any = getattr(
     getattr(torch.distributed, "Reducer", None), "_check_reducer_finalized", None
 )
 
 
 class CommHook(NamedTuple):
-    """A call that registered a communication hook, kept because the reducer does not tell."""
+    """This is a call that registered a communication hook. The reducer does not tell of it."""
 
     method: str
     args: Tuple[Any, ...]
@@ -36,12 +35,12 @@ class CommHook(NamedTuple):
         return (given["state"], given["hook"]) if "hook" in given else (None, None)
 
     def has_state(self) -> bool:
-        """State, such as PowerSGD's, may be kept by bucket."""
+        """Return whether the hook has state, which it may keep by bucket, as PowerSGD does."""
         state = self._state_and_function()[0]
         return state is not None and not isinstance(state, torch.distributed.ProcessGroup)
 
     def averages(self) -> bool:
-        """Whether it is known to leave every rank with the same gradients."""
+        """Return whether it is known to leave every rank with the same gradients."""
         state, function = self._state_and_function()
         if function is None:
             return True
@@ -50,14 +49,14 @@ class CommHook(NamedTuple):
 
 
 def recorded_comm_hook(wrapper: Any) -> Optional[CommHook]:
-    """From the wrapper's own record, which recent releases keep."""
+    """Return the hook in the wrapper's own record, which recent releases keep."""
     for function, state in vars(wrapper).get("_comm_hooks", ()):
         return CommHook("register_comm_hook", (state, function), {})
     return None
 
 
 def group_to_wrap_for(constructor: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
-    """The group that these arguments name. None if torch is about to refuse them."""
+    """Return the group that these arguments name, or None if torch is about to refuse them."""
     given = by_name(constructor, args, kwargs)
     if given is None:
         return None
@@ -71,50 +70,66 @@ def group_to_wrap_for(constructor: Any, args: Tuple[Any, ...], kwargs: Dict[str,
     return group if hasattr(group, "allreduce") else None
 
 
-def listens_on_accumulators(wrapper: Any) -> bool:
-    """Otherwise the wrapper hooks its parameters in a way of its own, which outlives a cast."""
+def reducer_hooks_accumulators(wrapper: Any) -> bool:
+    """Return False if the wrapper hooks its parameters in another way, which outlives a cast."""
     options = vars(wrapper)
     own_way = options.get("mixed_precision") or options.get("_use_python_reducer")
     return "reducer" in options and not own_way
 
 
 def has_static_graph(wrapper: Any) -> bool:
+    """Return whether the wrapper has ``static_graph`` set."""
     return bool(vars(wrapper).get("static_graph"))
 
 
 def allows_unused(wrapper: Any) -> bool:
+    """Return whether a parameter may go without a gradient."""
     return bool(wrapper.find_unused_parameters) or has_static_graph(wrapper)
 
 
 def gradients_are_views(wrapper: Any) -> bool:
+    """Return whether ``.grad`` is a view of the reducer's bucket."""
     return bool(vars(wrapper).get("gradient_as_bucket_view"))
 
 
 def forward_communicates(wrapper: Any) -> bool:
-    """Whether the next forward pass broadcasts buffers, and so needs every rank anyway."""
+    """Return whether the next forward pass broadcasts buffers, and so needs every rank."""
     due = wrapper.broadcast_buffers and getattr(wrapper, "require_forward_param_sync", True)
-    return bool(due and named_buffers(wrapper))
+    return bool(due and sent_buffers(wrapper))
 
 
 def wrap_broadcast_buffers(wrapper: Any, options: Dict[str, Any]) -> bool:
-    """Whether the constructor, given these keywords, sent rank 0's buffers."""
+    """Return whether the constructor, given these keywords, sent rank 0's buffers."""
     honoured = versions.torch_at_least(versions.WRAP_HONOURS_BROADCAST_BUFFERS)
     if not honoured or options.get("forward_sync_buffers") is not None:
         return True
     return bool(wrapper.broadcast_buffers)
 
 
-def _not_ignored(wrapper: Any, tensors: Iterable[Tuple[str, Tensor]]) -> Named:
+def device_of(wrapper: Any) -> torch.device:
+    """Return the device of the model's first parameter."""
+    device: torch.device = next(wrapper.module.parameters()).device
+    return device
+
+
+def ignored_parameters(wrapper: Any) -> List[Tensor]:
+    """Return the parameters that now have the names which the wrapper was told to ignore."""
     ignored = vars(wrapper).get("parameters_to_ignore", ())
-    return [(name, tensor) for name, tensor in tensors if name not in ignored]
+    return (
+        [p for name, p in wrapper.module.named_parameters() if name in ignored] if ignored else []
+    )
 
 
-def named_parameters(wrapper: Any) -> Named:
-    return _not_ignored(wrapper, wrapper.module.named_parameters())
+def parameters_of_inner_wrappers(wrapper: Any) -> List[Tensor]:
+    """Return the parameters of wrappers that are layers of this one's model."""
+    inner = [m for m in wrapper.module.modules() if isinstance(m, DistributedDataParallel)]
+    return [parameter for layer in inner for parameter in layer.parameters()]
 
 
-def named_buffers(wrapper: Any) -> Named:
-    return _not_ignored(wrapper, wrapper.module.named_buffers())
+def sent_buffers(wrapper: Any) -> List[Tensor]:
+    """Return the buffers that the wrapper broadcasts. It goes by their present names itself."""
+    ignored = vars(wrapper).get("parameters_to_ignore", ())
+    return [buffer for name, buffer in wrapper.module.named_buffers() if name not in ignored]
 
 
 @contextlib.contextmanager
@@ -131,21 +146,39 @@ def ignoring_buffers(module: Any) -> Iterator[None]:
 
 
 def tensors_in(output: Any) -> List[Tensor]:
-    """Those that the wrapper would find."""
+    """Return the tensors that the wrapper would find in a model's output."""
     module: Any = torch.nn.parallel.distributed
     return list(module._find_tensors(output))
 
 
 def arm(wrapper: Any, outputs: List[Tensor]) -> None:
+    """Have the reducer act on the next backward pass."""
     getattr(wrapper.reducer, ARMING_METHOD)(outputs)
 
 
+def arm_untapped(wrapper: Any, outputs: List[Tensor]) -> None:
+    """Arm the reducer, unseen by our own tap."""
+    Ledger.original(type(wrapper.reducer), ARMING_METHOD)(wrapper.reducer, outputs)
+
+
 def delayed_parameters(wrapper: Any) -> List[Tensor]:
-    """Those of ``delay_all_reduce_named_params``, whose gradients are views of one buffer."""
+    """Return ``delay_all_reduce_named_params``, whose gradients are views of one buffer."""
     return list(vars(wrapper).get("_delay_all_reduce_params", ()))
 
 
-def restore_delayed_gradients(wrapper: Any) -> None:
+def detach_gradient_views(wrapper: Any, parameters: List[Tensor]) -> None:
+    """Keep a cast from swapping the memory under the reducer's own views of its buckets."""
+    if gradients_are_views(wrapper) or delayed_parameters(wrapper):
+        for parameter in parameters:
+            if parameter.grad is not None:
+                parameter.grad = parameter.grad.data
+
+
+def restore_after_round_trip(wrapper: Any) -> None:
+    """Point the wrapper at the buffers and gradients that casts have replaced."""
+    listed, present = _fixed_buffer_list(wrapper), sent_buffers(wrapper)
+    if listed is not None and [b.dtype for b in present] == [b.dtype for b in listed]:
+        listed[:] = present
     views = vars(wrapper).get("_delay_grad_views", ())
     for parameter, view in zip(delayed_parameters(wrapper), views):
         if parameter.grad is not None and parameter.grad is not view:
@@ -154,28 +187,26 @@ def restore_delayed_gradients(wrapper: Any) -> None:
 
 
 def _fixed_buffer_list(wrapper: Any) -> Optional[List[Tensor]]:
+    """Before torch 1.10 the wrapper broadcasts the buffers that it found at the wrap."""
     listed = wrapper.modules_buffers[0] if wrapper.modules_buffers else None
     return listed if isinstance(listed, list) else None
 
 
 def dtypes_of_sent_buffers(wrapper: Any) -> List[torch.dtype]:
-    sent = _fixed_buffer_list(wrapper) or [buffer for _, buffer in named_buffers(wrapper)]
+    """Return the dtypes of the buffers that a forward pass would broadcast."""
+    sent = _fixed_buffer_list(wrapper) or sent_buffers(wrapper)
     return [buffer.dtype for buffer in sent]
 
 
-def refresh_buffer_list(wrapper: Any) -> None:
-    """Before torch 1.10 the wrapper goes on broadcasting the tensors that a cast replaced."""
-    listed = _fixed_buffer_list(wrapper)
-    if listed is not None:
-        present = [buffer for _, buffer in named_buffers(wrapper)]
-        if [buffer.dtype for buffer in present] == [buffer.dtype for buffer in listed]:
-            listed[:] = present
-
-
 def broadcast_from_rank_0(wrapper: Any, tensors: List[Tensor]) -> None:
+    """Broadcast the tensors, but for any on a kind of device that the back end may refuse."""
     send = getattr(wrapper, "_distributed_broadcast_coalesced", None)
     send = send or wrapper._dist_broadcast_coalesced
-    send([tensor.data for tensor in tensors], wrapper.broadcast_bucket_size)
+    kinds = {p.device.type for p in wrapper.module.parameters() if p.requires_grad}
+    send(
+        [t.data for t in tensors if not kinds or t.device.type in kinds],
+        wrapper.broadcast_bucket_size,
+    )
 
 
 def finish_bucket_layout(wrapper: Any) -> None:
@@ -186,26 +217,20 @@ def finish_bucket_layout(wrapper: Any) -> None:
 
 
 def reduction_is_complete(wrapper: Any) -> bool:
-    """False between two backward passes that each reach a part of the model.
+    """Return False between two backward passes that each reach a part of the model.
 
     Before torch 2.1 the answer comes with a new reducer's broadcast; before 1.7 it is always True.
     """
     try:
-        if raise_unless_complete:
-            raise_unless_complete(wrapper.reducer)
+        if _raise_unless_complete:
+            _raise_unless_complete(wrapper.reducer)
         else:
             finish_bucket_layout(wrapper)
     except RuntimeError as error:
-        if not raise_unless_complete and "finished reduction" not in str(error):
+        if not _raise_unless_complete and "finished reduction" not in str(error):
             raise
         return False
     return True
-
-
-def in_order_of_arrival(wrapper: Any, trained: List[Tensor]) -> List[Tensor]:
-    """By the times that the reducer noted for their latest gradients."""
-    times = dict(zip(map(id, trained), wrapper.reducer.get_backward_stats()))
-    return sorted(trained, key=lambda parameter: times.get(id(parameter), 0))
 
 
 def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook]) -> None:
@@ -214,12 +239,10 @@ def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook
     Unpickling is torch's own way to build a reducer on an existing wrapper, in every release.
     """
     options = vars(wrapper)
-    # The old reducer may outlive this call, and on torch 1.1 its hooks outlive even the reducer.
-    autograd.forget_accumulators(trained)
-    parameters = [parameter for _, parameter in named_parameters(wrapper)]
-    device = parameters[0].device
+    chosen = set(map(id, trained))
+    device = trained[0].device
     fresh = {
-        "_module_parameters": parameters,
+        "_module_parameters": trained,
         "_has_rebuilt_buckets": False,
         "_static_graph_delay_allreduce_enqueued": False,
         "_comm_hooks": [],
@@ -234,7 +257,13 @@ def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook
     state["process_group"] = wrapper.process_group
     options.pop("logger", None)  # it holds the old reducer, and with it a second set of buckets
     del options["reducer"]
-    with autograd.requiring_grad(trained), _on_device(device):
+    # torch takes the parameters that require gradients, and knows the ignored ones only by name.
+    others = [p for p in wrapper.module.parameters() if p.requires_grad and id(p) not in chosen]
+    others = [parameter for parameter in others if parameter.is_leaf]
+    with contextlib.ExitStack() as restore, autograd.requiring_grad(trained), _on_device(device):
+        for parameter in others:
+            parameter.requires_grad = False
+            restore.callback(setattr, parameter, "requires_grad", True)
         DistributedDataParallel.__setstate__(wrapper, state)
     if hook is not None:
         getattr(DistributedDataParallel, hook.method)(wrapper, *hook.args, **hook.kwargs)

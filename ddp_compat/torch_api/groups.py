@@ -1,16 +1,21 @@
-"""Process groups and their stores."""
+"""These functions know the inside of process groups and their stores."""
 
+import contextlib
 import datetime
-from typing import Any, List, Optional
+import os
+from typing import Any, Iterator, List, Optional, Sequence
 
+import torch
 import torch.distributed as dist
 
-from ..core.arguments import Call
+from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
+
+_init_method: Optional[str] = None  # of the default group
 
 
 def c10d() -> Any:
-    """The module that defines what ``torch.distributed`` exports."""
+    """Return the module that defines what ``torch.distributed`` exports."""
     return dist.distributed_c10d
 
 
@@ -20,24 +25,47 @@ def wrap_function(ledger: Ledger, name: str, around: Call) -> None:
 
 
 def default_group() -> Any:
+    """Return the default process group, or raise if there is none."""
     return c10d()._get_default_group()
 
 
+def remember_store_file(ledger: Ledger) -> None:
+    """Note the address of each default group, since an older file store does not tell its path."""
+
+    def around(init: Call, args: Args, kwargs: Kwargs) -> Any:
+        global _init_method
+        result = init(*args, **kwargs)
+        _init_method = args[1] if len(args) > 1 else kwargs.get("init_method")
+        return result
+
+    wrap_function(ledger, "init_process_group", around)
+
+
 def default_store() -> Any:
-    """None without a group, and under MPI. Do not keep it: it would keep its port or its file."""
+    """Return the store, or raise ConnectionError. Do not keep it: it would keep its port."""
     if not dist.is_initialized() or str(dist.get_backend()) == "mpi":
-        return None
-    return c10d()._pg_map[default_group()][1]
+        raise ConnectionError("there is no store")
+    innermost = store = c10d()._pg_map[default_group()][1]
+    while hasattr(innermost, "underlying_store"):
+        innermost = innermost.underlying_store
+    path = getattr(innermost, "path", None)
+    if path is None and str(_init_method).startswith("file://"):
+        from urllib import parse, request
+
+        path = request.url2pathname(parse.urlparse(str(_init_method)).path)
+    if path is not None and not os.path.isfile(path):  # torch would wait for it to come back
+        raise ConnectionError("the store's file has been removed")
+    return store
 
 
 def global_ranks(group: Any) -> Optional[List[int]]:
-    """In the group's own order. None for a group that torch.distributed did not make."""
+    """Return the ranks in the group's order, or None if torch.distributed did not make it."""
     table = c10d()._pg_group_ranks.get(group)
     return sorted(table, key=table.get) if table else None
 
 
 def collectives_issued(group: Any) -> Optional[int]:
-    """None where the release or the back end does not count them."""
+    """Return the group's count, or None where the release or the back end keeps none."""
     try:
         return int(group._get_sequence_number_for_group())
     except (AttributeError, RuntimeError):
@@ -45,16 +73,53 @@ def collectives_issued(group: Any) -> Optional[int]:
 
 
 def join_manager() -> Any:
-    """The class behind ``with ddp.join()``, or None while that was a plain generator."""
+    """Return the class behind ``with ddp.join()``, or None while that was a plain generator."""
     from torch.nn.parallel import distributed
 
     return getattr(distributed, "Join", None) or getattr(distributed, "_Join", None)
 
 
 def connect(host: str, port: int, timeout: datetime.timedelta) -> Any:
-    """A further client of a TCP store that is already running."""
+    """Return a further client of a TCP store that is already running."""
     client: Any = dist.TCPStore
+    if "use_libuv" in client.__init__.__doc__:  # Windows builds lack it, and a client needs none
+        return client(host, port, 1, False, timeout, use_libuv=False)
     try:
         return client(host, port, 1, False, timeout)
     except TypeError:  # the oldest releases take no timeout
         return client(host, port, 1, False)
+
+
+def gather_numbers(group: Any, numbers: Sequence[int], device: torch.device) -> List[List[int]]:
+    """Return every rank's value for each number, with one all-reduce of one tensor."""
+    with _reading_from(device):
+        table = torch.zeros(len(numbers), group.size(), dtype=torch.int64, device="cpu")
+        table[:, group.rank()] = torch.tensor(list(map(int, numbers)), device="cpu")
+        table = table.to(device)
+        if group.size() > 1:
+            group.allreduce([table]).wait()
+        rows: List[List[int]] = table.tolist()
+    return rows
+
+
+def wait_for_device(device: torch.device) -> None:
+    """Return once the work that is queued on the device's current stream is done."""
+    if device.type != "cpu" and not is_capturing(device):
+        with _reading_from(device):
+            torch.zeros(1, device=device).item()
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Return whether a CUDA graph is being captured, so that nothing can be read from the GPU."""
+    return device.type == "cuda" and getattr(torch.cuda, "is_current_stream_capturing", bool)()
+
+
+@contextlib.contextmanager
+def _reading_from(device: torch.device) -> Iterator[None]:
+    """A script that has CUDA refuse to synchronise means its own code, not ours."""
+    mode = getattr(torch.cuda, "get_sync_debug_mode", int)() if device.type == "cuda" else 0
+    with contextlib.ExitStack() as restore:
+        if mode:
+            torch.cuda.set_sync_debug_mode(0)
+            restore.callback(torch.cuda.set_sync_debug_mode, mode)
+        yield

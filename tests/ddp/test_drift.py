@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from ..support.jobs import run
 from ..support.marks import gpus, torch_from
 from ..support.training import (
+    DIVERGES,
     Model,
     Trainer,
     assert_broken,
@@ -31,7 +32,7 @@ def last_rank_errs(mistake, before=20, device="cpu"):
 
 @pytest.mark.parametrize("mistake", ["checkpoint", "scheduler"])
 def test_warns_once_and_changes_nothing(mistake):
-    assert_broken(last_rank_errs, mistake)
+    assert_broken(DIVERGES, last_rank_errs, mistake)
     outcome = run(last_rank_errs, mistake, ranks=3)
     assert outcome.results == run(last_rank_errs, mistake, ranks=3, shim=False).results
     first = "head.weight" if mistake == "checkpoint" else "stem.weight"
@@ -62,7 +63,7 @@ def replaces_a_frozen_layer(seeded_alike):
 
 
 def test_a_frozen_layer_that_replaces_another():
-    assert_broken(replaces_a_frozen_layer, False)
+    assert_broken(DIVERGES, replaces_a_frozen_layer, False)
     assert run(replaces_a_frozen_layer, False).said("stem.weight is the first")
     assert_untouched(replaces_a_frozen_layer, True)
 
@@ -89,7 +90,7 @@ def rank_1_cannot_compute_digests():
 
 def test_a_failure_to_compare_does_not_end_the_job():
     outcome = assert_in_step(run(rank_1_cannot_compute_digests))
-    assert outcome.said("Rank 1 stops comparing.*out of memory") and len(outcome.messages) == 1
+    assert outcome.said("drift. On rank 1.*failed.*out of memory") and len(outcome.messages) == 1
 
 
 def errs_under_a_hook_of_its_own():
@@ -138,10 +139,12 @@ def trains_the_inner_module(before, casts):
 
 @pytest.mark.parametrize("store, before, casts", [("file", 0, False), ("tcp", 5, True)])
 def test_training_through_module_is_named_by_its_line(store, before, casts):
-    assert_broken(trains_the_inner_module, before, casts)
+    assert_broken(DIVERGES, trains_the_inner_module, before, casts)
     outcome = run(trains_the_inner_module, before, casts, store=store)
     line = Calls.loss.__code__.co_firstlineno + 1
-    assert outcome.said(rf"test_drift.py:{line} trains through \.module", r"stem\.weight")
+    assert outcome.said(
+        rf"test_drift.py:{line}: This line trains through \.module", r"stem\.weight"
+    )
 
 
 def test_strict_raises_on_every_rank():

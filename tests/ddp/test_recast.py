@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from ..support.jobs import run
 from ..support.marks import TORCH, case, gpus, torch_from
 from ..support.training import (
+    DIVERGES,
+    UNFINISHED,
     Model,
     Trainer,
     assert_as_if_fixed,
@@ -65,7 +67,9 @@ def cast_before_training(fixed, cast, buffers=True, options=()):
     ["half", "inner", "layer", "around", "type", "double", "data", case("bfloat16", since=(1, 7))],
 )
 def test_cast_on_every_rank(cast, buffers):
-    assert_broken(cast_before_training, False, cast, buffers)
+    assert_broken(
+        UNFINISHED if cast == "layer" else DIVERGES, cast_before_training, False, cast, buffers
+    )
     outcome = assert_as_if_fixed(cast_before_training, cast, buffers)
     assert outcome.said(r"recast\] On rank 0", r"On rank 1", r"\.py:\d+", "before the wrap")
     assert len(outcome.messages) == 2
@@ -290,7 +294,7 @@ def rank_0_rounds_a_frozen_layer():
 
 
 def test_one_rank_rounds_a_frozen_layer():
-    assert_broken(rank_0_rounds_a_frozen_layer)
+    assert_broken(DIVERGES, rank_0_rounds_a_frozen_layer)
     assert_in_step(run(rank_0_rounds_a_frozen_layer))
 
 
@@ -311,7 +315,7 @@ def test_a_harmless_cast_does_not_hide_one_that_rounds(restores):
     job = rounds_one_frozen_layer_and_casts_another
     outcome = run(job, restores)
     assert outcome.results[0]["weights"] == outcome.results[1]["weights"]
-    assert outcome.said(rf"On rank 0, \S*test_recast.py:{job.__code__.co_firstlineno + 6} ")
+    assert outcome.said(rf"On rank 0, \S*test_recast.py:{job.__code__.co_firstlineno + 6}:")
     assert len(outcome.messages) == 1
 
 
@@ -367,14 +371,14 @@ def left_in(dtypes, buffers):
 @pytest.mark.parametrize("buffers", [True, False])
 def test_one_rank_left_in_another_dtype_is_explained(buffers):
     dtypes = [torch.float32, torch.float64]
-    outcome = run(left_in, dtypes, buffers, until="Still waiting", DDP_COMPAT_WAIT_SECONDS=0.5)
+    outcome = run(left_in, dtypes, buffers, until="did not come.*\n", DDP_COMPAT_WAIT_SECONDS=0.5)
     assert outcome.said(r"On rank 1, \S*test_recast.py:\d+", "torch.float64", "rank 0 did not come")
 
 
 def test_ranks_cast_to_different_dtypes_raise():
     outcome = run(left_in, [torch.float16, torch.float64], True)
     assert any(outcome.codes)
-    assert outcome.said(r"rank 0, \S+:\d+ cast .*float16", r"rank 1, \S+:\d+ cast .*float64")
+    assert outcome.said(r"rank 0, \S+:\d+: [^:]*float16", r"rank 1, \S+:\d+: [^:]*float64")
 
 
 def test_gradients_stay_in_sync_when_only_the_casting_rank_has_the_shim():

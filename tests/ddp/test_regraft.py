@@ -8,6 +8,8 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from ..support.jobs import run
 from ..support.marks import case, torch_from
 from ..support.training import (
+    DIVERGES,
+    UNFINISHED,
     Model,
     Trainer,
     assert_as_if_fixed,
@@ -57,6 +59,7 @@ CHANGES = {
         copy.deepcopy(Model(False).state_dict()), False, True
     ),
 }
+ONLY_DIVERGE = ("unfreeze", "add layer", "assign")  # the reducer is not left half-way
 NAMES = [*list(CHANGES)[:-1], case("assign", since=(2, 1))]
 
 
@@ -83,7 +86,8 @@ def changed_after(fixed, change, steps=6, buffers=False, option=None):
 @pytest.mark.parametrize("steps, buffers", [(0, True), (6, False)])
 @pytest.mark.parametrize("change", NAMES)
 def test_as_if_wrapped_afresh(change, steps, buffers):
-    assert_broken(changed_after, False, change, steps, buffers)
+    fault = DIVERGES if change in ONLY_DIVERGE else UNFINISHED
+    assert_broken(fault, changed_after, False, change, steps, buffers)
     outcome = assert_as_if_fixed(changed_after, change, steps, buffers)
     assert outcome.said(r"regraft\] On rank 1", r"(stem|head\S*)\.(weight|bias|gain)", r"\.py:\d+")
     assert len(outcome.messages) == 2
@@ -131,7 +135,7 @@ def head_replaced_under_the_optimizer():
 
 def test_an_optimizer_that_holds_replaced_parameters_is_named():
     outcome = assert_in_step(run(head_replaced_under_the_optimizer))
-    assert outcome.said("an optimizer still holds the replaced head.weight, head.bias")
+    assert outcome.said("An optimizer still holds the replaced head.weight, head.bias")
 
 
 def one_rank_changes(change):
@@ -146,7 +150,7 @@ def one_rank_changes(change):
 
 @pytest.mark.parametrize("change", ["unfreeze", "freeze", "replace head"])
 def test_a_change_on_one_rank_is_explained(change):
-    outcome = run(one_rank_changes, change, until="Still waiting", DDP_COMPAT_WAIT_SECONDS=0.5)
+    outcome = run(one_rank_changes, change, until="did not come.*\n", DDP_COMPAT_WAIT_SECONDS=0.5)
     assert outcome.said("On rank 1", "rank 0 did not come", "only some ranks made the change")
 
 

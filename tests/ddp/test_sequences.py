@@ -89,7 +89,7 @@ SEEDS = TELLING_SEEDS.union(range(int(os.environ.get("DDP_COMPAT_TEST_SEQUENCES"
 @pytest.mark.parametrize("seed", sorted(SEEDS))
 def test_never_silent(seed):
     ranks, buffers, options, actions = draw(seed)
-    explanation = r"Still waiting|keeps waiting|drifted apart|different ways|unlike another"
+    explanation = r"did not come|keeps waiting|drifted apart|different ways|unlike another"
     outcome = run(
         play, buffers, options, actions, ranks=ranks, until=explanation, DDP_COMPAT_WAIT_SECONDS=2
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Args, Call, Kwargs, by_name
 from ...core.ledger import Ledger
 from ...ddp import taps
 from ...torch_api import groups
@@ -11,16 +11,18 @@ from ...torch_api import groups
 def apply(torch: Any, ledger: Ledger) -> None:
     """Start the watchdog with each default process group. Its code loads with the first."""
 
-    def load_watchdog() -> Any:
-        from . import watchdog
+    def start(arguments: Any) -> None:
+        with ledger.contained():
+            from . import watchdog
 
-        ledger.on_undo(watchdog.stop)
-        return watchdog
+            watchdog.start(arguments, ledger)
 
     def around_init(init: Call, args: Args, kwargs: Kwargs) -> Any:
-        return load_watchdog().around_init(init, args, kwargs)
+        result = init(*args, **kwargs)
+        start(by_name(init, args, kwargs))
+        return result
 
-    taps.use("stall", ledger)
+    taps.use("stall", torch, ledger)
     groups.wrap_function(ledger, "init_process_group", around_init)
     if torch.distributed.is_initialized():
-        load_watchdog().start()
+        start(None)

@@ -1,85 +1,80 @@
-"""Where a thread is, read off its stack, so that a healthy step pays nothing for it."""
+"""A position is all that a rank which has stopped says of itself."""
 
 import linecache
 import re
-import time
 from types import FrameType
-from typing import Any, List, NamedTuple, Optional, Tuple
+from typing import Iterator, List, NamedTuple, Optional
 
-import torch
+from ...core.callsite import Line, stack, user_frame, user_line
+from ...ddp import taps
+from ...ddp.store import Note, printable
 
-from ...core.callsite import module_of, stack, user_frame, user_line
-from ...ddp import registry
-from ...torch_api import groups
-
-NOTHING = "nothing"
-BACKWARD = "backward"
-BARRIER = "barrier"
-GPU = "the GPU"
-REPAIR = "a repair"
-
-_WAIT_ON_WORK = re.compile(r"\.wait\(\s*\)")
+_BLOCK = re.compile(r"\s*(for|while|if|elif|else|def)\b")
 
 
 class Position(NamedTuple):
     steps: int
     waiting_in: str
     line: str
-    call: Optional[float] = None  # tells one call at this line from the next
+    training_passes: int = 0  # forward passes that armed a reducer
+    evaluating: bool = False  # the latest was without gradients, or in eval mode
+    loader_ran_out: bool = False
+    change: str = ""  # one to whose repair the other ranks did not come
+    blocks: str = ""  # the loops and conditions around the line, innermost first, split by tabs
+
+    @classmethod
+    def of(cls, innermost: FrameType, waiting_in: str, loader_ran_out: bool) -> "Position":
+        """Read the position of the thread with this stack."""
+        wrappers = list(taps.tracked.values())
+        changes = [one.unshared_change for one in wrappers if one.unshared_change]
+        in_eval_mode = any(not getattr(one.wrapper(), "training", True) for one in wrappers)
+        return cls(
+            taps.steps_finished,
+            waiting_in,
+            str(user_line(innermost)),
+            sum(one.step.training_passes for one in wrappers),
+            in_eval_mode or any(one.step.evaluating for one in wrappers),
+            loader_ran_out,
+            changes[0].cause if changes else "",
+            "\t".join(_blocks_around(innermost)),
+        )
+
+    @classmethod
+    def from_note(cls, note: Note) -> "Optional[Position]":
+        """Read what another rank wrote, or return None if that is no position."""
+        kinds = cls.__annotations__
+        if not all(isinstance(note.get(name), kind) for name, kind in kinds.items()):
+            return None
+        texts = [name for name, kind in kinds.items() if kind is str]
+        clean = {name: "\t".join(map(printable, note[name].split("\t"))) for name in texts}
+        return cls(*(clean.get(name, note[name]) for name in cls._fields))
+
+    def loops(self) -> List[str]:
+        """Return the loops around the line, innermost first."""
+        return [block for block in self.blocks.split("\t") if block.startswith(("for", "while"))]
+
+    def conditions(self) -> List[str]:
+        """Return the ``if`` statements around the line, innermost first."""
+        return [block for block in self.blocks.split("\t") if block.startswith(("if", "elif"))]
 
 
-def position_of(innermost: FrameType, steps: int) -> Position:
-    waiting_in, frame = _wait_in_torch(innermost)
-    call = None
-    if frame is not None:
-        # A mark that lives and dies with the call. Keeping the frame would keep its tensors.
-        call = frame.f_locals.setdefault("ddp_compat_first_seen", time.monotonic())
-    elif _waits_on_work(innermost):
-        waiting_in, call = "a collective", groups.collectives_issued(groups.default_group())
-    return Position(steps, waiting_in, str(user_line(innermost)), call)
-
-
-def _wait_in_torch(innermost: FrameType) -> Tuple[str, Optional[FrameType]]:
+def _blocks_around(innermost: FrameType) -> Iterator[str]:
     for frame in stack(innermost):
-        module, function = module_of(frame), frame.f_code.co_name
-        if module == "ddp_compat.ddp.peers":
-            return REPAIR if function == "meet" else BACKWARD, frame
-        if module == "torch.distributed.distributed_c10d" and not function.startswith("_"):
-            return BARRIER if "barrier" in function else f"a collective ({function})", frame
-        if module == "torch.autograd" and function == "backward":
-            return BACKWARD, frame
-        if module == "torch.nn.parallel.distributed" and function == "__init__":
-            return "a collective (the wrap)", frame
-        if module == "torch.nn.parallel.distributed":
-            return "a collective (the wrapper's forward)", frame
-        if module == "torch.distributed.algorithms.join":
-            return "a collective (join)", frame
-        if module == "torch.nn.modules.module" or frame is user_frame(innermost):
-            break  # the model is computing, or the user's code is
-    return NOTHING, None
+        if user_frame(frame) is frame:
+            yield from _blocks_in_function(Line(frame.f_code.co_filename, frame.f_lineno))
 
 
-def _waits_on_work(innermost: FrameType) -> bool:
-    """``work.wait()`` is C++ and has no frame. Python's own ``wait`` methods would have one."""
-    return bool(
-        _WAIT_ON_WORK.search(linecache.getline(innermost.f_code.co_filename, innermost.f_lineno))
-    )
-
-
-class GpuProgress:
-    """nccl only queues a collective, so a rank waits wherever it next reads from the GPU."""
-
-    def __init__(self) -> None:
-        self._markers: List[Any] = []
-        self._since = 0.0
-
-    def stuck_for(self) -> float:
-        """Seconds for which the GPU has not got as far as a marker that an earlier call queued."""
-        if all(marker.query() for marker in self._markers):
-            devices = {
-                replica.inventory.first.device for replica in list(registry.replicas.values())
-            }
-            gpus = [device for device in devices if device.type == "cuda"]
-            self._markers = [torch.cuda.default_stream(gpu).record_event() for gpu in gpus]
-            self._since = time.monotonic()
-        return time.monotonic() - self._since
+def _blocks_in_function(line: Line) -> Iterator[str]:
+    """This goes by indentation: parsing the file again would repeat its syntax warnings."""
+    depth = 1000
+    for number in range(line.number, 0, -1):
+        text = linecache.getline(line.file, number)
+        indent, keyword = len(text) - len(text.lstrip()), _BLOCK.match(text)
+        if indent >= depth or not text.strip() or text.lstrip()[0] in "#)]}":
+            continue
+        word = keyword.group(1) if keyword else ""
+        if word == "def":
+            return
+        depth = indent + (word in ("else", "elif"))  # their "if" is at the same depth
+        if word not in ("", "else"):
+            yield f"{' '.join(text.partition('#')[0].split())[:80].rstrip(':')} (line {number})"

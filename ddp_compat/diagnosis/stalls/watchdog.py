@@ -1,121 +1,146 @@
-"""A thread that looks in on training now and then. While steps finish, it only reads a counter."""
+"""A thread looks in on training now and then, and speaks if this rank has waited too long.
+
+No rank polls the store. One that has stopped posts its position once, and withdraws it when it
+moves on. Of those that go on waiting, one reads all the positions and reports.
+"""
 
 import atexit
+import collections
 import contextlib
-import itertools
 import sys
 import threading
 import time
-from typing import Any, Callable, Dict, Optional, Tuple
+from types import FrameType
+from typing import Any, Deque, Dict, Optional
 
 import torch.distributed as dist
 
-from ...core import messages, settings
-from ...core.arguments import by_name
-from ...core.wrapping import hidden_from_warnings
-from ...ddp import registry
+from ...core import settings
+from ...core.findings import deliver
+from ...core.ledger import Ledger
+from ...ddp import taps
+from ...ddp.store import STORE_ERRORS
 from ...launch.address import Address, Unusable, resolve
+from ...torch_api import groups
 from . import table
-from .poll import Poll
-from .position import GPU, NOTHING, REPAIR, GpuProgress, Position, position_of
+from .loaders import LoaderWatcher
+from .notes import StallNotes
+from .position import Position
+from .waits import GPU, NOTHING, REPAIR, GpuProgress, Wait, wait_of
 
-_LOOKS_TO_ANSWER = 4
+_POST_AFTER = 0.75  # of the patience, so that positions are there when the first rank reads them
+_READS = 4
+# A rank that is busy, and not waiting, posts this often in this many patiences: an hour.
+_BUSY_POSTS, _BUSY_PERIOD = 2, 12
 
-_generations = itertools.count()  # of the default group, which every rank makes equally often
 _watchdog: Optional["_Watchdog"] = None
 
 
-@hidden_from_warnings
-def around_init(init: Callable[..., Any], args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
-    result = init(*args, **kwargs)
-    start(by_name(init, args, kwargs))
-    return result
-
-
-def start(arguments: Optional[Dict[str, Any]] = None) -> None:
+def start(arguments: Optional[Dict[str, Any]], ledger: Ledger) -> None:
+    """Watch the default group, which ``init_process_group`` made from these arguments."""
     global _watchdog
     stop()
     address: Optional[Address] = None
     with contextlib.suppress(Unusable, ValueError):
         address = None if arguments is None else resolve(arguments)
     if dist.is_initialized() and dist.get_world_size() > 1:
-        _watchdog = _Watchdog(Poll(address, next(_generations)))
-        with contextlib.suppress(RuntimeError):  # out of threads: train unwatched
-            _watchdog.start()
+        same_ledger = _watchdog is not None and _watchdog.ledger is ledger
+        loaders = _watchdog.loaders if _watchdog and same_ledger else LoaderWatcher(ledger)
+        notes = StallNotes(address, dist.get_rank(), dist.get_world_size())
+        _watchdog = _Watchdog(notes, loaders, ledger)
+        ledger.on_undo(stop)
+        _watchdog.start()
 
 
 @atexit.register
 def stop() -> None:
-    """A thread that is inside torch when the interpreter ends can abort the process."""
+    """End the thread. One that is inside torch when the interpreter ends can abort the process."""
     if _watchdog is not None and _watchdog.is_alive():
         _watchdog.stopped.set()
-        _watchdog.join(timeout=1)
+        if _watchdog is not threading.current_thread():
+            _watchdog.join(timeout=1)
 
 
 class _Watchdog(threading.Thread):
-    def __init__(self, poll: Poll) -> None:
+    def __init__(self, notes: StallNotes, loaders: LoaderWatcher, ledger: Ledger) -> None:
         super().__init__(name="ddp_compat stall", daemon=True)
         self.stopped = threading.Event()
-        self._poll = poll
+        self.loaders, self.ledger = loaders, ledger
+        self._notes = notes
         self._patience = settings.wait_seconds(settings.TRAINING_WAIT)
-        self._interval = min(max(self._patience / 10, 0.05), 5)
+        self._interval = min(max(self._patience / 20, 0.05), 5)
         self._starter = threading.get_ident()
-        self._explained: Optional[Position] = None
         self._gpu = GpuProgress()
+        self._busy_posts: Deque[float] = collections.deque(maxlen=_BUSY_POSTS)
+        self._posted: Optional[Position] = None
+        self._reported = False
 
     def run(self) -> None:
-        steps, position = 0, None
-        stepped_at = moved_at = time.monotonic()
-        while not self.stopped.wait(self._interval) and dist.is_initialized():
-            now, finished = time.monotonic(), registry.steps_finished
-            if finished != steps:
-                steps, stepped_at = finished, now
-                continue
-            with contextlib.suppress(Exception):  # nothing that goes wrong here may reach training
-                previous, position = position, self._position(steps)
-                if position != previous:
-                    moved_at = now
-                if now - stepped_at >= self._patience / 2:
-                    self._look(position, now - moved_at)
+        progress, earlier, since = None, Wait(), time.monotonic()
+        with self.ledger.contained():
+            while not self.stopped.wait(self._interval):
+                try:
+                    counts = taps.steps_finished, groups.collectives_issued(groups.default_group())
+                except (ValueError, RuntimeError, AssertionError):  # the group was destroyed
+                    return
+                stepping = progress is None or counts[0] != progress[0][0]
+                now = Wait() if stepping else wait_of(self._training_frame())
+                wait, earlier = (now if now == earlier else Wait()), now  # a brief one is work
+                with contextlib.suppress(*STORE_ERRORS):
+                    if (counts, wait) != progress:
+                        progress, since = (counts, wait), time.monotonic()
+                        self._move_on()
+                    else:
+                        self._stay(wait.name, time.monotonic() - since)
 
-    def _position(self, steps: int) -> Position:
+    def _training_frame(self) -> FrameType:
         frames = sys._current_frames()
         del frames[threading.get_ident()]  # or this frame would keep the others alive, in a cycle
-        training = [replica.thread for replica in list(registry.replicas.values())]
-        threads = [*training, self._starter, threading.main_thread().ident]
-        return position_of(next(frames[t] for t in threads if t in frames), steps)
+        training = [one.step.thread for one in list(taps.tracked.values())]
+        threads = [*training, self._starter, threading.main_thread().ident, *frames]
+        return next(frames[thread] for thread in threads if thread in frames)
 
-    def _look(self, position: Position, waited: float) -> None:
-        # Not sooner: a question to CUDA from this thread could spoil the capture of a graph.
-        long_still = position.waiting_in == NOTHING and waited >= self._patience / 2
-        if long_still and self._gpu.stuck_for() >= self._patience / 2:
-            position = position._replace(waiting_in=GPU)
-        overdue = waited >= self._patience and position.waiting_in not in (NOTHING, REPAIR)
-        overdue = overdue and position != self._explained
-        try:
-            if self._poll.answer(position):
-                self._explained = position
-            elif overdue:
-                self._explained = position
-                self._ask_and_report(position)
-        except (OSError, RuntimeError):
-            if overdue:
-                self._explained = position
-                self._report(position, dict.fromkeys(range(self._poll.world_size)))
+    def _move_on(self) -> None:
+        posted, self._posted, self._reported = self._posted, None, False
+        if posted is not None:
+            self._notes.withdraw()
 
-    def _ask_and_report(self, position: Position) -> None:
-        question = self._poll.ask(position)
-        if question is None:
+    def _stay(self, waiting_in: str, seconds: float) -> None:
+        if seconds < self._patience * _POST_AFTER or self._reported:
             return
-        for _ in range(_LOOKS_TO_ANSWER):
-            if self.stopped.wait(self._interval):
+        # Not sooner: a question to CUDA from this thread could spoil the capture of a graph.
+        if waiting_in == NOTHING and self._gpu.stuck_for() >= self._patience / 4:
+            waiting_in = GPU
+        if self._posted is None or self._posted.waiting_in != waiting_in:
+            if waiting_in == NOTHING and not self._may_post_while_busy():
                 return
-            answers = self._poll.answers(question)
-            if all(answers.values()):
-                break
-        self._report(position, answers)
+            frame, ran_out = self._training_frame(), self.loaders.just_ran_out()
+            self._posted = Position.of(frame, waiting_in, ran_out)
+            self._notes.post(self._posted)
+        if seconds >= self._patience and waiting_in not in (NOTHING, REPAIR):
+            self._reported = True
+            self._report(self._posted)
 
-    def _report(self, position: Position, answers: Dict[int, Optional[Position]]) -> None:
-        answers[self._poll.rank] = position
-        cause = frozenset(other and (other.waiting_in, other.line) for other in answers.values())
-        messages.log_once("stall", table.describe(answers, self._patience, self._poll.rank), cause)
+    def _may_post_while_busy(self) -> bool:
+        now, posts = time.monotonic(), self._busy_posts
+        allowed = len(posts) < _BUSY_POSTS or now - posts[0] > self._patience * _BUSY_PERIOD
+        if allowed:
+            posts.append(now)
+        return allowed
+
+    def _report(self, own: Position) -> None:
+        notes = self._notes
+        positions: Dict[int, Optional[Position]] = dict.fromkeys(range(notes.world_size))
+        with contextlib.suppress(*STORE_ERRORS):  # then no other rank can be heard
+            if not notes.is_first_to_ask(self._patience):
+                return
+            for _ in range(_READS):
+                positions = notes.read()
+                if all(positions.values()) or self.stopped.wait(max(self._interval, 0.5)):
+                    break
+            moved_on = own.waiting_in not in (GPU, wait_of(self._training_frame()).name)
+            if self.stopped.is_set() or moved_on or not notes.is_first_to_report():
+                return
+        positions[notes.rank] = own
+        places = frozenset(other and (other.waiting_in, other.line) for other in positions.values())
+        deliver(table.describe(positions, self._patience, notes.rank), once_for=places)

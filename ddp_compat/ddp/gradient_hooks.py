@@ -1,4 +1,4 @@
-"""Hears gradients arrive, and passes the word to a reducer that a cast has left deaf.
+"""See gradients arrive, and relay them to a reducer that a cast has cut off.
 
 The reducer hooks each parameter's accumulator. A cast gives the parameter a new one. The relay
 hooks the new accumulator and fires the old, so the reducer sees the very calls it would have seen,
@@ -12,47 +12,56 @@ from torch import Tensor
 from ..torch_api import autograd
 
 
-class Listener:
+class GradientHooks:
+    """This owns our hooks on the gradient accumulators of one reducer's parameters."""
+
     def __init__(self) -> None:
-        self.heard: Dict[int, Tensor] = {}  # by id, in order of arrival
+        self.fired: Dict[int, Tensor] = {}  # by id, in order of arrival
         self.relayed: Dict[int, Any] = {}  # id of a parameter -> its present accumulator
+        self.on_all = False
         self._hooked: Dict[int, Tuple[Any, Any]] = {}  # id -> accumulator, removable hook
         self._handles: Dict[int, Tuple[Tensor, Any]] = {}  # id -> handle, reducer's accumulator
 
-    def listen_to(self, parameters: Sequence[Tensor]) -> None:
-        """An accumulator never gets quite as fast again, so a healthy model has one hooked."""
+    def hook(self, parameters: Sequence[Tensor], on_all: bool = False) -> None:
+        """Hook these accumulators. That slows one for good, so a healthy model has one hooked."""
+        self.on_all |= on_all
         with autograd.requiring_grad(parameters):
             for parameter in parameters:
                 accumulator = autograd.accumulator_of(parameter)
-                if accumulator is not None and not self.is_hooked(parameter, accumulator):
-                    self.stop_listening_to([id(parameter)])
+                if self._hooked.get(id(parameter), (None,))[0] is not accumulator:
+                    self.unhook([id(parameter)])
                     hook = accumulator.register_hook(self._hook_for(parameter))
                     self._hooked[id(parameter)] = accumulator, hook
 
-    def stop_listening_to(self, keys: Iterable[int]) -> None:
+    def unhook(self, keys: Iterable[int]) -> None:
+        """Remove our hooks from the parameters with these ids."""
         for key in keys:
             if key in self._hooked:
                 self._hooked.pop(key)[1].remove()
 
-    def is_hooked(self, parameter: Tensor, accumulator: Any) -> bool:
-        return self._hooked.get(id(parameter), (None,))[0] is accumulator
+    def lost_accumulator(self, parameter: Tensor) -> bool:
+        """Return whether a hooked parameter now has another accumulator."""
+        if not parameter.requires_grad or id(parameter) not in self._hooked:
+            return False
+        return autograd.accumulator_of(parameter) is not self._hooked[id(parameter)][0]
 
     def _hook_for(self, parameter: Tensor) -> Any:
         key = id(parameter)
 
         def on_gradient(*_: Any) -> None:
-            self.heard[key] = parameter
+            self.fired[key] = parameter
             if key in self.relayed:
                 autograd.fire([parameter], [self._handles[key][0]])
 
         return on_gradient
 
-    def take_heard(self) -> List[Tensor]:
-        heard, self.heard = self.heard, {}
-        return list(heard.values())
+    def take_fired(self) -> List[Tensor]:
+        """Return the parameters whose hooks have fired since the last call."""
+        fired, self.fired = self.fired, {}
+        return list(fired.values())
 
     def keep_handles(self, parameters: Sequence[Tensor]) -> None:
-        """Before a cast, while the reducer's accumulators can still be reached."""
+        """Keep a way to the reducer's accumulators, before a cast takes them away."""
         missing = [parameter for parameter in parameters if id(parameter) not in self._handles]
         if missing:
             with autograd.requiring_grad(missing):
@@ -61,30 +70,33 @@ class Listener:
                     self._handles[id(parameter)] = handle, autograd.accumulator_of(parameter)
 
     def relay(self, parameters: Sequence[Tensor]) -> None:
-        """For those of the parameters that no longer have the reducer's accumulator."""
+        """Relay those of the parameters, and only those, that lost the reducer's accumulator."""
         handled = [parameter for parameter in parameters if id(parameter) in self._handles]
         with autograd.requiring_grad(handled):
             present = {id(parameter): autograd.accumulator_of(parameter) for parameter in handled}
         cut = [p for p in handled if present[id(p)] is not self._handles[id(p)][1]]
-        self.listen_to(cut)
+        self.hook(cut)
         self.relayed = {id(parameter): present[id(parameter)] for parameter in cut}
 
     def handles_behind(self, outputs: Sequence[Tensor]) -> List[Tensor]:
-        """What lets the reducer's search for unused parameters find the relayed ones."""
+        """Return what lets the reducer's search for unused parameters find the relayed ones."""
         reached = autograd.nodes_behind(outputs)
         return [self._handles[key][0] for key, node in self.relayed.items() if node in reached]
+
+    def handles(self, parameters: Sequence[Tensor]) -> List[Tensor]:
+        """Return scalars whose graphs lead to the reducer's accumulators for these parameters."""
+        self.keep_handles(parameters[::-1])
+        return [self._handles[id(parameter)][0] for parameter in parameters]
 
     def fire(self, parameters: Sequence[Tensor]) -> None:
         """Tell the reducer, in this order, that these parameters have their gradients."""
         autograd.fire(parameters, self.handles(parameters))
+        self.fired.clear()
 
-    def handles(self, parameters: Sequence[Tensor]) -> List[Tensor]:
-        self.keep_handles(parameters[::-1])
-        return [self._handles[id(parameter)][0] for parameter in parameters]
-
-    def close(self) -> None:
-        """The hooks refer to this object from C++, where the garbage collector cannot follow."""
-        self.stop_listening_to(list(self._hooked))
+    def clear(self) -> None:
+        """Remove every hook. They refer to us from C++, where the garbage collector cannot look."""
+        self.unhook(list(self._hooked))
+        self.on_all = False
         self._handles.clear()
         self.relayed.clear()
-        self.heard.clear()
+        self.fired.clear()

@@ -1,0 +1,135 @@
+"""Once drift is certain, the ranks find where it starts and compare what could have caused it."""
+
+import gc
+import sys
+from typing import Any, Dict, List, Optional, Sequence, Set, Tuple
+
+import torch
+from torch import Tensor
+
+from ..core.callsite import Line
+from ..core.findings import WARNED, Finding
+from ..core.messages import ranks_text
+from . import optimizers
+from .guard import watching_for_drift
+from .peers import Peers, checksum
+from .store import Note, printable
+
+_FAN_OUT = 16
+_WORDS = {"lr": "learning rate"}
+_FIXES = {
+    "learning rate": (
+        "Step the scheduler on every rank, and give one such as ReduceLROnPlateau the same number"
+        " on each: all_reduce the metric first."
+    ),
+    "loss scale": "Update the scaler on every rank, and load its state on every rank.",
+    "step count": "Step the optimizer on every rank, and load its state on every rank.",
+}
+_SETTING_FIX = "Set it to the same value on every rank: broadcast whatever it is computed from."
+BYPASS_CAUSE = "trains through .module, which bypasses the wrapper, so no gradients are averaged."
+BYPASS_FIX = "Call the wrapper itself."
+
+
+def explain(
+    peers: Peers,
+    suspects: List[Tuple[Tensor, str]],
+    names: Dict[int, str],
+    agreed_at: int,
+    bypass_line: Optional[Line],
+) -> Finding:
+    """Return the same finding on every rank. This is a collective."""
+    device = suspects[0][0].device
+    at, digests = _first_difference(peers, [digest for _, digest in suspects], device)
+    facts: Note = {"bypass": bypass_line and str(bypass_line)}
+    with watching_for_drift:
+        facts.update(_settings_for({id(suspects[at][0])}))
+    why, fix = _cause(peers.ranks, peers.share(facts, device))
+    sides = " and ".join(map(ranks_text, _ranks_by_value(peers.ranks, digests).values()))
+    cause = (
+        f"The replicas have drifted apart: {names.get(id(suspects[at][0]))} is the first parameter"
+        f" that differs between {sides}. {last_agreement(agreed_at)} {why}"
+    )
+    return Finding.here("drift", "replicas-differ", cause, fix, WARNED, ranks=peers.ranks)
+
+
+def last_agreement(step: int) -> str:
+    """Return a sentence that says when the replicas were last seen equal."""
+    return f"They last agreed at step {step}{'' if step else ' (the wrap)'}."
+
+
+def _first_difference(
+    peers: Peers, digests: List[str], device: torch.device
+) -> Tuple[int, List[int]]:
+    """Return its index, and a number from each rank. Messages stay small in any model."""
+    start, end = 0, len(digests)
+    while True:
+        width = -(-(end - start) // _FAN_OUT)
+        edges = [min(start + part * width, end) for part in range(_FAN_OUT + 1)]
+        parts = [checksum(digests[low:high]) for low, high in zip(edges, edges[1:])]
+        rows = peers.exchange(parts, device)
+        first = next((part for part, row in enumerate(rows) if len(set(row)) > 1), 0)
+        start, end = edges[first], edges[first + 1]
+        if end - start <= 1:
+            return start, rows[first]
+
+
+def _settings_for(parameter_ids: Set[int]) -> Dict[str, str]:
+    """Return what decides how these parameters are updated, by the name that a message uses."""
+    found = {}
+    for optimizer in optimizers.live():
+        if not optimizers.ids_held_by(optimizer) & parameter_ids:
+            continue
+        groups = optimizer.param_groups
+        group = next((g for g in groups if parameter_ids & set(map(id, g["params"]))), groups[0])
+        for key, value in group.items():
+            if isinstance(value, (int, float, tuple)) or _is_scalar(value):
+                found[_WORDS.get(key, key)] = _shown(value)
+        state = optimizer.state.get(group["params"][0], {})
+        if "step" in state:
+            found["step count"] = _shown(state["step"])
+    scales = ", ".join(map(_shown, _loss_scales()))
+    return dict(found, **{"loss scale": scales}) if scales else found
+
+
+def _loss_scales() -> List[float]:
+    amp = getattr(torch.cuda, "amp", None)
+    kind = getattr(getattr(torch, "amp", None), "GradScaler", getattr(amp, "GradScaler", ()))
+    scalers = [found for found in gc.get_objects() if issubclass(type(found), kind)]
+    apex_state = getattr(sys.modules.get("apex.amp._amp_state"), "_amp_state", None)
+    apex_scales = [scaler.loss_scale() for scaler in getattr(apex_state, "loss_scalers", ())]
+    return sorted(scaler.get_scale() for scaler in scalers if scaler.is_enabled()) + apex_scales
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.numel() == 1
+
+
+def _shown(value: Any) -> str:
+    value = value.item() if _is_scalar(value) else value
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _ranks_by_value(ranks: Sequence[int], values: Sequence[Any]) -> Dict[Any, List[int]]:
+    alike: Dict[Any, List[int]] = {}
+    for rank, value in zip(ranks, values):
+        alike.setdefault(value, []).append(rank)
+    return alike
+
+
+def _cause(ranks: List[int], facts: List[Note]) -> Tuple[str, str]:
+    for rank, told in zip(ranks, facts):
+        if told.get("bypass"):
+            return f"On rank {rank}, {printable(told['bypass'])} {BYPASS_CAUSE}", BYPASS_FIX
+    # Under a sharded optimizer only some ranks have a setting, which is no difference.
+    compared = [name for name in facts[0] if name != "bypass" and all(name in f for f in facts)]
+    for name in sorted(compared, key=lambda name: name not in _FIXES):
+        alike = _ranks_by_value(ranks, [printable(told[name]) for told in facts])
+        if len(alike) > 1:
+            values = [f"{value} on {ranks_text(those)}" for value, those in list(alike.items())[:4]]
+            return f"The {name} differs: {', '.join(values)}.", _FIXES.get(name, _SETTING_FIX)
+    same = "The optimizer's settings are the same on every rank now. " if compared else ""
+    return (
+        same + "Look for a checkpoint loaded, a step skipped, or weights or gradients edited on"
+        " some ranks only.",
+        "Do such things on every rank.",
+    )

@@ -1,0 +1,52 @@
+"""Weights that differ as backward ends may be perturbed for that pass only, as SAM does it.
+
+So before drift is reported their digests are taken again, once the optimizer has stepped.
+"""
+
+import contextlib
+import functools
+import types
+from typing import Any, Callable, List, Sequence
+
+from ..core.ledger import Ledger
+from ..core.wrapping import hidden_from_warnings
+
+
+class DriftRecheck:
+    """This calls ``take`` once: after the next step of an optimizer, or else when asked."""
+
+    def __init__(self, take: Callable[[], List[str]], optimizers: Sequence[Any]) -> None:
+        self._take = take
+        self._taken: List[List[str]] = []
+        self._taps = Ledger()
+        for optimizer in optimizers:
+            # On the object, because a scheduler will have put its own step() there.
+            with contextlib.suppress(AttributeError):
+                self._taps.set(optimizer, "step", self._tapped_step(optimizer))
+
+    @hidden_from_warnings
+    def _tapped_step(self, optimizer: Any) -> Any:
+        original = optimizer.step
+
+        # A new scheduler takes step() apart, and looks on it for an earlier scheduler's mark.
+        @functools.wraps(getattr(original, "__func__", original))
+        def step(_: Any, *args: Any, **kwargs: Any) -> Any:
+            is_first = self._taps.open
+            self.close()  # now, so that an optimizer inside this one does not count
+            result = original(*args, **kwargs)
+            if is_first:
+                self.digests()
+            return result
+
+        return types.MethodType(step, optimizer)
+
+    def digests(self) -> List[str]:
+        """Return the digests, taking them now if no optimizer has stepped."""
+        self.close()
+        if not self._taken:
+            self._taken.append(self._take())
+        return self._taken[0]
+
+    def close(self) -> None:
+        """Give the optimizers their own ``step`` back."""
+        self._taps.undo()

@@ -1,0 +1,30 @@
+"""The script's live optimizers show which parameters it means to train."""
+
+import weakref
+from typing import Any, List, Set
+
+_live: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def add(optimizer: Any) -> None:
+    """Remember an optimizer for as long as the script does."""
+    _live[id(optimizer)] = optimizer
+
+
+def live() -> List[Any]:
+    """Return the optimizers, oldest first."""
+    return [found for found in list(_live.values()) if hasattr(found, "param_groups")]
+
+
+def ids_held_by(optimizer: Any) -> Set[int]:
+    """Return the ids of the model parameters that an optimizer updates."""
+    held = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+    # Under amp's O2 it holds copies in their place.
+    return held.union(
+        map(id, getattr(getattr(optimizer, "_amp_stash", None), "all_fp16_params", ()))
+    )
+
+
+def ids_held() -> Set[int]:
+    """Return the ids of the parameters that any optimizer updates."""
+    return {key for optimizer in live() for key in ids_held_by(optimizer)}

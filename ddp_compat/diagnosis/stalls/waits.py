@@ -1,0 +1,79 @@
+"""Tell what a thread waits in from its stack, so that a healthy step pays nothing for it."""
+
+import linecache
+import re
+import time
+from types import FrameType
+from typing import Any, List, NamedTuple, Optional, Tuple
+
+import torch
+
+from ...core.callsite import module_of, stack, user_frame
+from ...ddp import meeting, peers, taps
+
+NOTHING = "nothing"
+FORWARD = "forward"
+BACKWARD = "backward"
+GPU = "the GPU"
+REPAIR = "a repair"
+
+_WAIT_ON_WORK = re.compile(r"\.wait\(\s*\)")
+
+
+class Wait(NamedTuple):
+    """``call`` tells one call at a line from the next, where the call has a frame."""
+
+    name: str = NOTHING
+    call: Optional[float] = None
+
+
+def wait_of(innermost: FrameType) -> Wait:
+    """Return what the thread with this stack is waiting in."""
+    name, frame = _wait_in_torch(innermost)
+    if frame is not None:
+        # A mark that lives and dies with the call. Keeping the frame would keep its tensors.
+        return Wait(name, frame.f_locals.setdefault("ddp_compat_first_seen", time.monotonic()))
+    # Work.wait() is C++ and has no frame. Python's own wait methods would have one.
+    source = linecache.getline(innermost.f_code.co_filename, innermost.f_lineno)
+    return Wait("a collective") if _WAIT_ON_WORK.search(source) else Wait()
+
+
+def _wait_in_torch(innermost: FrameType) -> Tuple[str, Optional[FrameType]]:
+    users = user_frame(innermost)
+    for frame in stack(innermost):
+        module, function = module_of(frame), frame.f_code.co_name
+        if module in (meeting.__name__, peers.__name__):
+            return REPAIR if module == meeting.__name__ else "a check-in", frame
+        if module == "torch.distributed.distributed_c10d" and not function.startswith("_"):
+            return function, frame
+        if module == "torch.autograd" and function == "backward" and _backward_may_wait():
+            return BACKWARD, frame
+        if module == "torch.nn.parallel.distributed":
+            return "the wrap" if function == "__init__" else FORWARD, frame
+        if module == "torch.distributed.algorithms.join":
+            return "join", frame
+        if module == "torch.nn.modules.module" or frame is users:
+            break  # the model is computing, or the user's code is
+    return NOTHING, None
+
+
+def _backward_may_wait() -> bool:
+    wrappers = list(taps.tracked.values())
+    return not wrappers or any(one.step.is_armed() for one in wrappers)
+
+
+class GpuProgress:
+    """nccl only queues a collective, so a rank waits wherever it next reads from the GPU."""
+
+    def __init__(self) -> None:
+        self._markers: List[Any] = []
+        self._since = 0.0
+
+    def stuck_for(self) -> float:
+        """Return for how long the GPU has not reached a marker that an earlier call queued."""
+        if all(marker.query() for marker in self._markers):
+            devices = {one.model.first.device for one in list(taps.tracked.values())}
+            gpus = [device for device in devices if device.type == "cuda"]
+            self._markers = [torch.cuda.default_stream(gpu).record_event() for gpu in gpus]
+            self._since = time.monotonic()
+        return time.monotonic() - self._since
