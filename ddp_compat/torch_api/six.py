@@ -1,44 +1,99 @@
 """``torch._six`` held aliases for Python 2 and 3. It lost names from torch 1.9, and went in 2.0."""
 
 import collections.abc
-import importlib
-import importlib.util
+import io
 import math
+import queue
 import sys
 import types
-from typing import Any
+from typing import Any, Callable, NoReturn
 
-from ..core.findings import SUPPLIED, Finding, deliver
+import torch
+
 from ..core.ledger import Ledger
+from ..core.missing import ABSENT, serve_attributes, serve_modules
 from ..core.patch import NotNeeded
 
 NAME = "torch._six"
+
+
+def _with_metaclass(meta: Any, *bases: type) -> Any:
+    """Return a base whose subclass is made by ``meta`` from ``bases``, and does not inherit it."""
+
+    def make(_: type, name: str, __: Any, namespace: Any) -> Any:
+        return meta(name, bases, namespace)
+
+    def prepare(name: str, _: Any) -> Any:
+        return meta.__prepare__(name, bases)
+
+    maker = type("Maker", (meta,), {"__new__": make, "__prepare__": staticmethod(prepare)})
+    return type.__new__(maker, "Placeholder", (), {})
+
+
+def _raise_from(error: BaseException, cause: BaseException) -> NoReturn:
+    raise error from cause
+
+
 _ALIASES = {
     "container_abcs": collections.abc,
     "string_classes": (str, bytes),
     "int_classes": int,
     "inf": math.inf,
     "nan": math.nan,
+    "PY2": False,
     "PY3": True,
+    "PY37": sys.version_info >= (3, 7),
+    "FileNotFoundError": FileNotFoundError,
+    "StringIO": io.StringIO,
+    "builtins": sys.modules["builtins"],
+    "queue": queue,
+    "imap": map,
+    "exec_": exec,
+    "raise_from": _raise_from,
+    "with_metaclass": _with_metaclass,
+    "get_function_from_type": lambda cls, name: getattr(cls, name, None),
+    "bind_method": lambda function, instance, cls: types.MethodType(function, instance),
+    "istuple": lambda value: isinstance(value, tuple),
 }
 
+Wanted = Callable[[types.FrameType, bool], bool]
 
-def supply(patch: str, ledger: Ledger) -> None:
-    """Supply the module, or the names that it has lost. Each use of one is a finding."""
-    if NAME not in sys.modules and importlib.util.find_spec(NAME) is None:
-        ledger.provide_module(types.ModuleType(NAME))
-    six = importlib.import_module(NAME)
-    if _ALIASES.keys() <= vars(six).keys():
+
+def supply(patch: str, ledger: Ledger, wanted: Wanted = lambda frame, importing: True) -> None:
+    """Supply the module, or the names that it has lost. Each use of a name is a finding.
+
+    ``wanted`` is given the frame that asks, and whether it is importing the module.
+    """
+    if "container_abcs" in getattr(sys.modules.get(NAME), "__dict__", ()):
         raise NotNeeded(f"this torch has {NAME}")
 
-    class WithAliases(types.ModuleType):
-        def __getattr__(self, name: str) -> Any:
-            if name not in _ALIASES:
-                raise AttributeError(f"module {NAME!r} has no attribute {name!r}")
-            cause, fix = f"This torch has no {NAME}.{name}.", "Use Python's own name for it."
-            deliver(Finding.here(patch, "torch-six", cause, fix, SUPPLIED), once_for=name)
-            return _ALIASES[name]
+    def alias(name: str, frame: types.FrameType) -> Any:
+        from ..core.findings import SUPPLIED, Finding, deliver
 
-    if type(six) is types.ModuleType:  # else another patch has done this
-        six.__class__ = WithAliases
-        ledger.on_undo(lambda: setattr(six, "__class__", types.ModuleType))
+        if not wanted(frame, False) and sys.modules[NAME].__spec__.origin:  # type: ignore[union-attr]
+            return ABSENT
+        cause, fix = f"This torch has no {NAME}.{name}.", "Use Python's own name for it."
+        deliver(Finding.here(patch, "torch-six", cause, fix, SUPPLIED), once_for=name)
+        return _ALIASES[name]
+
+    def fill(module: Any) -> None:
+        serve_attributes(module, _ALIASES, alias, ledger)
+        if not module.__spec__.origin:
+            module.__all__ = [name for name in _ALIASES if name != "builtins"]
+
+    def as_module(_: str, frame: types.FrameType) -> Any:
+        return fill if wanted(frame, True) else ABSENT
+
+    def as_attribute(_: str, frame: types.FrameType) -> Any:
+        if not wanted(frame, False):
+            return ABSENT
+        if NAME not in sys.modules:
+            ledger.provide_module(types.ModuleType(NAME))
+            fill(sys.modules[NAME])
+        return sys.modules[NAME]
+
+    if NAME in sys.modules:
+        fill(sys.modules[NAME])
+    else:
+        serve_modules([NAME], as_module, ledger)
+        serve_attributes(torch, ["_six"], as_attribute, ledger)

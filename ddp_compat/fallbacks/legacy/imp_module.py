@@ -1,0 +1,20 @@
+"""These are the functions of ``imp``, gone in Python 3.12, that load configurations."""
+
+import importlib.machinery
+import importlib.util
+import sys
+import types
+from typing import Any
+
+reload = importlib.reload
+new_module = types.ModuleType
+
+
+def load_source(name: str, pathname: str, file: Any = None) -> types.ModuleType:
+    """Run a file as the module ``name``, in the existing module if there is one."""
+    loader = importlib.machinery.SourceFileLoader(name, pathname)
+    spec: Any = importlib.util.spec_from_file_location(name, pathname, loader=loader)
+    module = sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+    module.__file__ = pathname
+    loader.exec_module(module)
+    return module

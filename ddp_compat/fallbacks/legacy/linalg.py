@@ -1,0 +1,118 @@
+"""These are torch's old routines of linear algebra, built on ``torch.linalg``."""
+
+from typing import Any, NamedTuple, Optional
+
+import torch
+
+
+class Eigen(NamedTuple):
+    eigenvalues: Any
+    eigenvectors: Any
+
+
+class Solved(NamedTuple):
+    solution: Any
+    LU: Any
+
+
+class Fitted(NamedTuple):
+    solution: Any
+    QR: Any
+
+
+def _written_to(out: Any, results: Any) -> Any:
+    if out is None:
+        return results
+    return type(results)(*(to.resize_(of.shape).copy_(of) for to, of in zip(out, results)))
+
+
+def symeig(input: Any, eigenvectors: bool = False, upper: bool = True, out: Any = None) -> Any:
+    """Decompose a symmetric matrix, of which by default the upper triangle is read."""
+    triangle = "U" if upper else "L"
+    if eigenvectors:
+        return _written_to(out, Eigen(*torch.linalg.eigh(input, triangle)))
+    return _written_to(out, Eigen(torch.linalg.eigvalsh(input, triangle), input.new_empty(0)))
+
+
+def eig(input: Any, eigenvectors: bool = False, out: Any = None) -> Any:
+    """Decompose a real matrix. Two columns hold the two parts of a conjugate pair's vector."""
+    values, vectors = torch.linalg.eig(input)
+    packed = torch.where(values.imag < 0, -vectors.imag, vectors.real)
+    pairs = torch.stack([values.real, values.imag], -1)
+    return _written_to(out, Eigen(pairs, packed if eigenvectors else input.new_empty(0)))
+
+
+def solve(input: Any, A: Any, out: Any = None) -> Any:
+    """Solve ``A @ X = input``."""
+    batch = torch.broadcast_shapes(input.shape[:-2], A.shape[:-2])
+    # Expanded, the right side cannot be taken for a batch of vectors.
+    input, A = input.expand(batch + input.shape[-2:]), A.expand(batch + A.shape[-2:])
+    return _written_to(out, Solved(torch.linalg.solve(A, input), btrifact(A.detach())[0]))
+
+
+def lstsq(input: Any, A: Any, out: Any = None) -> Any:
+    """Fit ``A @ X = input``. Below ``X`` come rows whose squares add up to the residuals."""
+    right = input.unsqueeze(1) if input.dim() == 1 else input
+    rows, columns = A.shape
+    if rows >= columns:
+        factors, scales = torch.geqrf(A)
+        rotated = torch.ormqr(factors, scales, right, transpose=True)
+        top = torch.linalg.solve_triangular(factors[:columns], rotated[:columns], upper=True)
+        return _written_to(out, Fitted(torch.cat([top, rotated[columns:]]), factors))
+    factors, scales = torch.geqrf(A.t())
+    top = torch.linalg.solve_triangular(factors[:rows].t(), right, upper=False)
+    padded = torch.cat([top, top.new_zeros(columns - rows, top.size(1))])
+    return _written_to(out, Fitted(torch.ormqr(factors, scales, padded), factors.t()))
+
+
+def matrix_rank(input: Any, tol: Optional[float] = None, symmetric: bool = False) -> Any:
+    """Count the singular values above ``tol``."""
+    if tol is None:
+        return torch.linalg.matrix_rank(input, hermitian=symmetric)
+    return torch.linalg.matrix_rank(input, float(tol), symmetric)
+
+
+def qr(input: Any, some: bool = True, out: Any = None) -> Any:
+    """Factor a matrix. With ``some=False``, Q is square."""
+    return torch.linalg.qr(input, "reduced" if some else "complete", out=out)
+
+
+def cholesky(input: Any, upper: bool = False, out: Any = None) -> Any:
+    """Return the lower or the upper Cholesky factor, from that triangle of the input."""
+    factor = getattr(getattr(torch, "linalg", None), "cholesky", None) or torch.cholesky
+    result = factor(input.transpose(-2, -1)).transpose(-2, -1) if upper else factor(input)
+    return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def potrf(a: Any, upper: bool = True, out: Any = None) -> Any:
+    """Return the Cholesky factor, by default the upper one."""
+    return cholesky(a, upper, out)
+
+
+def potri(a: Any, upper: bool = True) -> Any:
+    """Invert a matrix, given its Cholesky factor."""
+    return torch.cholesky_inverse(a, upper)
+
+
+def potrs(b: Any, u: Any, upper: bool = True) -> Any:
+    """Solve a system, given its Cholesky factor."""
+    return torch.cholesky_solve(b, u, upper)
+
+
+def btrifact_with_info(A: Any, pivot: bool = True) -> Any:
+    """Return the LU factors, the pivots and a status for each matrix."""
+    if hasattr(getattr(torch, "linalg", None), "lu_factor_ex"):
+        return tuple(torch.linalg.lu_factor_ex(A, pivot=pivot))
+    return torch.lu(A, pivot, True)
+
+
+def btrifact(A: Any, pivot: bool = True) -> Any:
+    """Return the LU factors and the pivots."""
+    return btrifact_with_info(A, pivot)[:2]
+
+
+def btrisolve(b: Any, LU_data: Any, LU_pivots: Any) -> Any:
+    """Solve a batch of systems, each with a vector or a matrix on the right."""
+    if b.dim() == 2:
+        return torch.lu_solve(b.unsqueeze(2), LU_data, LU_pivots).squeeze(2)
+    return torch.lu_solve(b, LU_data, LU_pivots)

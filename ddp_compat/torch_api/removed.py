@@ -1,0 +1,77 @@
+"""These are the private names of torch that old scripts use. This file does not import torch.
+
+A path is ``module:attribute``, as in ``fallbacks.legacy``, which reads this file.
+"""
+
+from types import FrameType
+
+_DATA = "torch.utils.data"
+_DDP = "torch.nn.parallel:DistributedDataParallel"
+_C10D = "torch.distributed.distributed_c10d"
+
+# The old path, and what does its work today.
+MOVED = {
+    "torch:Assert": "torch:_assert",
+    "torch._utils:_accumulate": "itertools:accumulate",
+    "torch._overrides:": "torch.overrides:",
+    "torch.nn:_VF": "torch._VF:",
+    "torch.nn.functional:_pad": "torch.nn.functional:pad",
+    "torch.nn.modules.linear:_LinearWithBias": "torch.nn:Linear",
+    "torch.nn.modules.activation:_LinearWithBias": "torch.nn:Linear",
+    "torch.hub:_download_url_to_file": "torch.hub:download_url_to_file",
+    "torch.utils.model_zoo:_download_url_to_file": "torch.hub:download_url_to_file",
+    "torch.optim.swa_utils:_LRScheduler": "torch.optim.lr_scheduler:_LRScheduler",
+    "torch.optim.lr_scheduler:ReduceLROnPlateau.is_better": (
+        "torch.optim.lr_scheduler:ReduceLROnPlateau._is_better"
+    ),
+    f"{_C10D}:_get_group_rank": "torch.distributed:get_group_rank",
+    f"{_C10D}:_check_default_pg": f"{_C10D}:_get_default_group",
+    f"{_DDP}._sync_params": f"{_DDP}._sync_buffers",
+    f"{_DDP}._register_comm_hook": f"{_DDP}.register_comm_hook",
+    f"{_DATA}.dataset:_accumulate": "itertools:accumulate",
+    f"{_DATA}.dataset:T": f"{_DATA}.dataset:_T",
+    f"{_DATA}.dataloader:T": f"{_DATA}.dataset:_T",
+    f"{_DATA}.sampler:_int_classes": "builtins:int",
+    f"{_DATA}._utils.collate:int_classes": "builtins:int",
+    f"{_DATA}._utils.collate:container_abcs": "collections.abc:",
+    f"{_DATA}._utils.collate:string_classes": ".training:STRING_CLASSES",
+    **{
+        f"{_DATA}.{module}:T_co": f"{_DATA}.dataset:_T_co"
+        for module in ("dataset", "dataloader", "sampler", "distributed")
+    },
+    **{
+        f"torch.cuda.amp.grad_scaler:{name}": f"torch.amp.grad_scaler:{name}"
+        for name in ("_MultiDeviceReplicator", "_refresh_per_optimizer_state")
+    },
+}
+
+# The old path, and a stand-in for something that a script can simply leave out today.
+NEEDLESS = {
+    "torch._jit_internal:weak_module": ".training:unchanged",
+    "torch._jit_internal:weak_script": ".training:unchanged",
+    "torch._jit_internal:weak_script_method": ".training:unchanged",
+    "torch.nn:SyncBatchNorm._specify_ddp_gpu_num": ".training:nothing",
+    f"{_DDP}._use_replicated_tensor_module": "builtins:False",
+}
+
+LOADER_ITERATOR = f"{_DATA}.dataloader:_BaseDataLoaderIter"
+SCHEDULER = "torch.optim.lr_scheduler:_LRScheduler"
+ATTENTION_MASK_CHECK = "torch.nn.functional:_canonical_mask"
+GRADIENT_SHAPE_CHECK = "torch.autograd:_make_grads"
+SAMPLE_CHECK = "torch.distributions:Distribution._validate_sample"
+COPY_STREAM = "torch.nn.parallel._functions:_get_stream"
+SOFTMAX_BACKWARD = "torch:_softmax_backward_data"
+VALIDATION_CHOICE = "_validate_args"  # on a distribution that was given validate_args
+
+
+def is_stub(function: object) -> bool:
+    """Return whether this is one of the functions that torch keeps only to say they are gone."""
+    code = getattr(function, "__code__", None)
+    return code is not None and any(
+        "_linalg_utils" in name for name in (code.co_filename, *code.co_names)
+    )
+
+
+def is_explicitly_safe_load(frame: FrameType) -> bool:
+    """Return whether this is a frame of ``torch.load`` that was given ``weights_only``."""
+    return frame.f_code.co_name == "load" and frame.f_locals.get("weights_only_not_set") is False
