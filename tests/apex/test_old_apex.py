@@ -83,7 +83,7 @@ def has_six():
 
 @pytest.mark.skipif(TORCH < (1, 9), reason="torch has it")
 def test_nothing_is_supplied_unless_apex_is_imported():
-    assert alone(has_six)
+    assert alone(has_six, DDP_COMPAT_DISABLE="old-torch")
 
 
 def o1_with_a_recurrent_layer():
