@@ -1,6 +1,7 @@
 """The torch releases at which behaviour changes, where no probe can tell.
 
-A test holds tox.ini to this table: every key needs an environment on each side.
+The tests hold each key to an experiment on the running torch, and tox.ini to an environment on each
+side of it.
 """
 
 import sys
@@ -13,15 +14,15 @@ if TYPE_CHECKING:
 
     Release = Tuple[int, ...]
 
+VIEW_AS_DTYPE = (1, 8)  # Tensor.view(dtype) reads a float's bits
 ELASTIC_LAUNCHER = (1, 9)  # torch.distributed.run
 STORE_WATCHES_KEYS = (1, 9)  # through a second connection from each rank
-VIEW_AS_DTYPE = (1, 9)  # Tensor.view(dtype) reads a float's bits
 NATIVE_AMP = (1, 10)  # autocast on a CPU, and its cache can be turned off
 DASHED_LAUNCHER_FLAGS = (2, 0)
 STORE_STOPS_WATCHING = (2, 1)
 WRAP_HONOURS_BROADCAST_BUFFERS = (2, 1)
-FLOAT16_ON_CPU = (2, 4)  # for autocast and the fused unscale
-RENDEZVOUS_RELEASES_GIL = (2, 4)
+RENDEZVOUS_RELEASES_GIL = (2, 1)
+FLOAT16_ON_CPU = (2, 3)  # for autocast and the fused unscale
 
 
 def release_of(version: str) -> "Release":

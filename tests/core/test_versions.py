@@ -5,9 +5,34 @@ import pytest
 
 from ddp_compat.core import versions
 
+from ..support import experiments
+from ..support.marks import TORCH, linux
 from ..support.processes import ROOT
 
 KEYS = {name: key for name, key in vars(versions).items() if isinstance(key, tuple)}
+EXPERIMENTS = {
+    "VIEW_AS_DTYPE": experiments.views_as_dtype,
+    "ELASTIC_LAUNCHER": experiments.has_elastic_launcher,
+    "NATIVE_AMP": experiments.autocasts_on_cpu,
+    "DASHED_LAUNCHER_FLAGS": experiments.launcher_takes_dashes,
+    "WRAP_HONOURS_BROADCAST_BUFFERS": experiments.wrap_leaves_buffers_alone,
+    "RENDEZVOUS_RELEASES_GIL": lambda: experiments.threads_run_in_rendezvous(
+        expected=TORCH >= versions.RENDEZVOUS_RELEASES_GIL
+    ),
+    "FLOAT16_ON_CPU": experiments.has_float16_on_cpu,
+}
+STORE_KEYS = ["STORE_WATCHES_KEYS", "STORE_STOPS_WATCHING"]
+
+
+@pytest.mark.parametrize("name", [name for name in KEYS if name not in STORE_KEYS])
+def test_the_running_torch_does_what_the_key_says(name):
+    assert EXPERIMENTS[name]() == versions.torch_at_least(KEYS[name])
+
+
+@linux
+def test_the_store_has_a_second_connection_between_its_two_keys():
+    began, ended = [versions.torch_at_least(KEYS[name]) for name in STORE_KEYS]
+    assert experiments.connections_per_client() == (2 if began and not ended else 1)
 
 
 def matrix():
