@@ -79,7 +79,11 @@ class Activation:
         (imports.before_import if hook.before else imports.after_import)(hook.target, arrived)
 
     def _apply(self, hook: Hook, module: "Any") -> None:
-        ledger = self._applied[hook] = Ledger(self._order, self._fail)
+        def fail(error: Exception) -> None:
+            if ledger.open:  # else the error is from before a disable(), or follows another
+                self._fail(error)
+
+        ledger = self._applied[hook] = Ledger(self._order, fail)
         with ledger.contained():  # an error would otherwise fail the user's import
             try:
                 reason = hook.when()
@@ -95,12 +99,11 @@ class Activation:
     def _fail(self, error: Exception) -> None:
         from .findings import FAILED, Finding, deliver
 
-        if self._failure is None and self._on:
-            self._failure = f"{type(error).__name__}: {error}"
-            self._roll_back()
-            cause = f"This patch failed and was rolled back ({self._failure})."
-            fix = "The job and the other patches go on."
-            deliver(Finding.here(self.patch.name, "patch-failed", cause, fix, FAILED))
+        self._failure = f"{type(error).__name__}: {error}"
+        self._roll_back()
+        cause = f"This patch failed and was rolled back ({self._failure})."
+        fix = "The job and the other patches go on."
+        deliver(Finding.here(self.patch.name, "patch-failed", cause, fix, FAILED))
 
     def _roll_back(self) -> None:
         while self._applied:

@@ -7,6 +7,7 @@ so a small finder stands in for it until then, and itself serves a target that i
 import sys
 
 from .messages import log_once
+from .warning_frames import hidden_from_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _STANDARD_LIBRARY = ("argparse", "inspect")
 _before: "Dict[str, List[Callback]]" = {}
 _after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
 _passed_on: "Set[str]" = set()
+_loading: "Set[str]" = set()  # in sys.modules, but only half imported
 
 
 def before_import(package: str, callback: "Callback") -> None:
@@ -35,7 +37,9 @@ def before_import(package: str, callback: "Callback") -> None:
 def after_import(name: str, callback: "Callback") -> None:
     """Call ``callback(module)`` once the module is loaded, which may be now."""
     package = name.partition(".")[0]
-    if sys.modules.get(name) is not None:
+    if name in _loading:
+        _after.setdefault(name, {}).setdefault(name, []).append(callback)
+    elif sys.modules.get(name) is not None:
         callback(sys.modules[name])
     elif package in sys.modules:
         _register_with_wrapt({name: [callback]})
@@ -45,17 +49,25 @@ def after_import(name: str, callback: "Callback") -> None:
 
 
 def _register_with_wrapt(callbacks: "Dict[str, List[Callback]]") -> None:
-    from wrapt import register_post_import_hook
-
+    try:
+        from wrapt import register_post_import_hook
+    except Exception as error:
+        log_once("engine", f"{', '.join(callbacks)} stays unpatched: no wrapt ({error!r}).")
+        return
     for name in callbacks:
         for callback in callbacks[name]:
             register_post_import_hook(callback, name)
 
 
 def _call_back_from_loader(loader: "Any", name: str) -> None:
+    @hidden_from_warnings
     def exec_module(module: "Any") -> None:
         del loader.exec_module
-        loader.exec_module(module)
+        _loading.add(name)
+        try:
+            loader.exec_module(module)
+        finally:
+            _loading.discard(name)
         for callback in _after.pop(name, {}).get(name, ()):
             callback(module)
 
@@ -79,19 +91,19 @@ class _FirstImportFinder:
             return None
         for callback in _before.pop(name, ()):
             callback(None)
-        if list(_after.get(name, ())) == [name]:
-            from importlib.machinery import PathFinder, SourceFileLoader
+        if name not in _after:
+            return None
+        from importlib.machinery import PathFinder, SourceFileLoader
 
-            light = name in _STANDARD_LIBRARY
-            spec = PathFinder.find_spec(name) if light else _spec_from_other_finders(name)
-            # Any other loader may serve more modules than this one, or be someone's proxy.
-            if spec is not None and type(spec.loader) is SourceFileLoader:
-                _call_back_from_loader(spec.loader, name)
-                return spec
-        try:
-            _register_with_wrapt(_after.pop(name, {}))
-        except Exception as error:
-            log_once("engine", f"{name} stays unpatched: wrapt cannot be used ({error!r}).")
+        light = name in _STANDARD_LIBRARY
+        spec = PathFinder.find_spec(name) if light else _spec_from_other_finders(name)
+        if spec is None and not light:
+            return None  # it is not installed, or not yet
+        # Any other loader may serve more modules than this one, or be someone's proxy.
+        if spec and type(spec.loader) is SourceFileLoader and list(_after.get(name, ())) == [name]:
+            _call_back_from_loader(spec.loader, name)
+            return spec
+        _register_with_wrapt(_after.pop(name, {}))
         return _spec_from_other_finders(name)  # the finders just added among them
 
 

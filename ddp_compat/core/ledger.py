@@ -4,12 +4,14 @@ import sys
 
 from . import attributes, imports
 from .attributes import Change
+from .messages import log_once
+from .patch import NotNeeded
 from .wrapping import WrappedAttribute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Any, Callable, List, Optional, Sequence
+    from typing import Any, Callable, List, Optional, Sequence, Tuple
 
     from .wrapping import Around, Call
 
@@ -17,7 +19,7 @@ MEANT_FOR_THE_USER = "_ddp_compat_finding"  # the attribute of an error that we 
 
 
 class Ledger:
-    """This records the changes of one hook. It is used once.
+    """This records the changes of one hook. It is used once: ``undo`` closes it for good.
 
     Wrappers of a ledger with a higher ``order`` run outside those of a lower one.
     ``fail`` is told of an error in ``contained`` code, and by default undoes the ledger.
@@ -48,12 +50,15 @@ class Ledger:
         A method's ``args`` start with ``self``, and a class method's with the class.
         ``also_in`` lists other modules that export the same function.
         """
-        wrapped, layer = WrappedAttribute.of(owner, name), (self._order, around)
-        self.on_undo(lambda: wrapped.remove(layer))
+        found = WrappedAttribute.all_for(owner, name, also_in)
+        for wrapped in found:
+            self._add_layer(wrapped, (self._order, around))
+        return found[0].replacement
+
+    def _add_layer(self, wrapped: WrappedAttribute, layer: "Tuple[int, Around]") -> None:
         wrapped.add(layer)
-        wrapped.export_from(also_in)
         self._changes += wrapped.changes
-        return wrapped.replacement
+        self.on_undo(lambda: wrapped.remove(layer))
 
     def provide_module(self, module: "ModuleType") -> None:
         """Make ``module`` importable under its own name. Its parent must be imported already."""
@@ -71,15 +76,20 @@ class Ledger:
         """Make further changes, with this ledger, once another module is imported."""
 
         def arrived(module: "Any") -> None:
-            if self.open:
-                with self.contained():
-                    apply(module, self)
+            with self.contained():
+                try:
+                    if self.open:
+                        apply(module, self)
+                except NotNeeded:
+                    pass  # the hook's other changes stand
 
         imports.after_import(name, arrived)
 
     def on_undo(self, cleanup: "Callable[[], object]") -> None:
         """Have ``undo`` call ``cleanup``."""
         self._undo.append(cleanup)
+        if not self.open:  # a hook goes on after a part of it has failed the patch
+            self.undo()
 
     def contained(self) -> "_Contained":
         """Return a context in which an error fails the patch and does not reach the job."""
@@ -101,7 +111,10 @@ class Ledger:
         self.open = False
         self._changes.clear()
         while self._undo:
-            self._undo.pop()()
+            try:
+                self._undo.pop()()
+            except Exception as error:
+                log_once("engine", f"One change could not be undone ({error!r}).")
 
 
 class _Contained:

@@ -5,33 +5,20 @@ order. That is a plain function: torch.compile and TorchScript skip wrapt's prox
 fails on them.
 """
 
-import _imp
-import os
+import sys
 
 from . import imports
 from .attributes import Change
+from .warning_frames import hidden_from_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, List, Sequence, Tuple, TypeVar
+    from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
     Call = Callable[..., Any]
     Around = Callable[[Call, Tuple[Any, ...], Dict[str, Any]], Any]
-    Function = TypeVar("Function", bound=Call)
-
-# warnings.warn does not count a frame towards its stacklevel if the file's path contains this.
-_SKIPPED_BY_WARNINGS = os.path.join("importlib._bootstrap", os.pardir)
 
 _wrapped: "Dict[Tuple[int, str], WrappedAttribute]" = {}
-
-
-def hidden_from_warnings(function: "Function") -> "Function":
-    """Decorate a function of ours that stands on the stack between the user's code and torch's."""
-    code = getattr(getattr(function, "func", function), "__code__", None)
-    if code is not None and _SKIPPED_BY_WARNINGS not in code.co_filename:
-        folder, name = os.path.split(code.co_filename)
-        _imp._fix_co_filename(code, os.path.join(folder, _SKIPPED_BY_WARNINGS, name))
-    return function
 
 
 @hidden_from_warnings
@@ -57,54 +44,100 @@ WRAPPER_CODE = next(c for c in _calling.__code__.co_consts if hasattr(c, "co_cod
 def _copy_signature(inspect: "Any", stock: "Call", replacement: "Any") -> None:
     """``getfullargspec`` reads ``__signature__``, but does not follow ``__wrapped__``."""
     try:
-        if not hasattr(stock, "__wrapped__"):  # else it shows (*args, **kwargs) for both already
-            replacement.__signature__ = inspect.signature(stock)
+        own = inspect.signature(stock, follow_wrapped=False)
+        if not hasattr(stock, "__wrapped__"):
+            replacement.__signature__ = own
+        elif list(own.parameters) != ["args", "kwargs"]:
+            # For a decorated function the two differ, and only this one leaves ``signature`` alone.
+            bare = [p.replace(annotation=p.empty) for p in own.parameters.values()]
+            if all(p.default is p.empty for p in bare):
+                replacement.__text_signature__ = str(inspect.Signature(bare))
     except (TypeError, ValueError):
         replacement.__text_signature__ = "(?)"  # makes inspect raise, as it does for the built-in
 
 
+def _make_picklable(replacement: "Call", owner: "Any", name: str) -> None:
+    """pickle finds a function by its module and name, which may still lead to the original."""
+    found: "Any" = sys.modules.get(replacement.__module__)
+    for part in replacement.__qualname__.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if getattr(found, "__func__", found) is replacement:
+        return
+    if isinstance(owner, type):
+        replacement.__module__ = owner.__module__
+        replacement.__qualname__ = f"{owner.__qualname__}.{name}"
+    elif isinstance(owner, type(sys)):
+        replacement.__module__, replacement.__qualname__ = owner.__name__, name
+
+
+def _inherited(owner: type, name: str, stock: "Call") -> "Call":
+    """Return a look-alike that finds the method as ``super()`` does, for bases can change too."""
+
+    @hidden_from_warnings
+    def from_base(original: "Call", args: "Any", kwargs: "Any") -> "Any":
+        if args and isinstance(args[0], owner):
+            return getattr(super(owner, args[0]), name)(*args[1:], **kwargs)
+        return original(*args, **kwargs)
+
+    return _calling([from_base, stock], stock)
+
+
 def _function_and_binding(owner: "Any", name: str) -> "Tuple[Call, Any]":
     """Return the function behind an attribute, and the decorator that a replacement needs."""
+    function = getattr(owner, name)
     if isinstance(owner, type):
         stored = next(vars(base)[name] for base in owner.__mro__ if name in vars(base))
         if isinstance(stored, classmethod):
             return stored.__func__, classmethod
         if isinstance(stored, staticmethod) or not hasattr(stored, "__get__"):
-            return getattr(owner, name), staticmethod
-    return getattr(owner, name), lambda function: function
+            return function, staticmethod
+    return function, None
 
 
 class WrappedAttribute:
     """This holds the replacement for one attribute, and the layers that patches have put in it."""
 
     @classmethod
-    def of(cls, owner: "Any", name: str) -> "WrappedAttribute":
-        """Return the one that is in effect for the attribute, or else install a new one."""
+    def all_for(cls, owner: "Any", name: str, also_in: "Sequence[Any]") -> "List[WrappedAttribute]":
+        """Return those that serve the function in ``owner`` and in ``also_in``, installing as due.
+
+        That is one, unless earlier patches wrapped the function in each module on its own.
+        """
+        known = [cls._serving(place, name) for place in (owner, *also_in)]
+        stock = known[0]._stock if known[0] else getattr(owner, name)
+        found = list(dict.fromkeys(each for each in known if each and each._stock is stock))
+        found = found or [cls(owner, name)]
+        for place in (owner, *also_in):
+            if getattr(place, name, None) is found[0]._stock:
+                found[0]._install(place, name, found[0].replacement)
+        _make_picklable(found[0].replacement, owner, name)
+        return found
+
+    @staticmethod
+    def _serving(owner: "Any", name: str) -> "Optional[WrappedAttribute]":
         known = _wrapped.get((id(owner), name))
-        return known if known and known.changes[0].in_effect() else cls(owner, name)
+        live = known and any(c.owner is owner and c.in_effect() for c in known.changes)
+        return known if live else None
 
     def __init__(self, owner: "Any", name: str) -> None:
         self._stock, binding = _function_and_binding(owner, name)
+        self._innermost = self._stock
+        inherits = isinstance(owner, type) and name not in vars(owner)
+        if inherits and binding is None and hasattr(self._stock, "__code__"):
+            self._innermost = _inherited(owner, name, self._stock)
         self._layers: "List[Tuple[int, Around]]" = []
-        self._route: "List[Any]" = [_pass_on, self._stock]
+        self._route: "List[Any]" = [_pass_on, self._innermost]
         self.replacement = _calling(self._route, self._stock)
         for extra in ("cache_clear", "cache_info"):  # lru_cache's, which wraps() leaves out
             if hasattr(self._stock, extra):
                 setattr(self.replacement, extra, getattr(self._stock, extra))
         imports.after_import("inspect", lambda m: _copy_signature(m, self._stock, self.replacement))
         self.changes: "List[Change]" = []
-        self._install(owner, name, binding(self.replacement))
+        self._install(owner, name, binding(self.replacement) if binding else self.replacement)
 
     def _install(self, owner: "Any", name: str, value: "Any") -> None:
         self.changes.append(Change(owner, name, value))
         _wrapped[id(owner), name] = self
-
-    def export_from(self, modules: "Sequence[Any]") -> None:
-        """Replace the same function in other modules, where it has the same name."""
-        name = self.changes[0].name
-        for module in modules:
-            if getattr(module, name, None) is self._stock:
-                self._install(module, name, self.replacement)
 
     def add(self, layer: "Tuple[int, Around]") -> None:
         """Add an order and an ``around``. A higher order is further from the original."""
@@ -115,13 +148,14 @@ class WrappedAttribute:
         """Take a layer out. Without any, the replacement only passes calls on, and is undone."""
         self._set_layers([other for other in self._layers if other is not layer])
         if not self._layers:
-            for change in self.changes:
+            while self.changes:
+                change = self.changes.pop()
                 change.undo()
                 if _wrapped.get((id(change.owner), change.name)) is self:
                     del _wrapped[id(change.owner), change.name]
 
     def _set_layers(self, layers: "List[Tuple[int, Around]]") -> None:
-        self._layers, inner = layers, self._stock
+        self._layers, inner = layers, self._innermost
         for _, around in layers[:-1]:
             inner = _calling([around, inner], self._stock)
         self._route[:] = layers[-1][1] if layers else _pass_on, inner

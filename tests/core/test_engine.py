@@ -1,4 +1,3 @@
-import inspect
 import itertools
 import shutil
 
@@ -6,7 +5,7 @@ import pytest
 import torch
 
 from ..support.jobs import alone, run
-from ..support.processes import ROOT, python, succeeds
+from ..support.processes import ROOT, python, shimmed, succeeds
 
 STATE = "print(ddp_compat.status()['recast'].state)"
 
@@ -43,9 +42,6 @@ def every_order():
     import ddp_compat
 
     patched = changed_since(before)
-    for key, value in patched.items():
-        if inspect.isfunction(before[key]):
-            assert inspect.signature(value) == inspect.signature(before[key])
     for order in itertools.permutations(["stall", "rendezvous", "recast"]):
         ddp_compat.enable()
         ddp_compat.enable(*order)
@@ -60,8 +56,8 @@ def every_order():
     return len(patched)
 
 
-def test_any_order_restores_torch_and_keeps_signatures():
-    assert alone(every_order, shim=False) > 10
+def test_any_order_restores_torch():
+    assert alone(every_order, shim=False) > 5
 
 
 def unknown_name():
@@ -98,24 +94,51 @@ def test_status_reads_the_live_attribute():
     assert alone(replaced_by_another_library) == "failed"
 
 
-def test_a_patch_is_one_file_and_its_failure_is_contained(script, tmp_path):
+def test_a_file_that_cannot_be_imported_fails_its_patch_alone(script, tmp_path):
     shutil.copytree(str(ROOT / "ddp_compat"), str(tmp_path / "ddp_compat"))
-    source = """
-        from ..core.patch import Hook, Patch
-
-        def apply(module, ledger):
-            ledger.set(module, "half_done", True)
-            raise KeyError("oops")
-
-        PATCH = Patch("broken", Hook("colorsys", apply))
-    """
-    script(source, "ddp_compat/patches/broken.py")
+    script("def apply(:", "ddp_compat/launch/local_rank.py")
     check = """
-        import ddp_compat, colorsys, argparse
+        import ddp_compat, argparse
         ddp_compat.enable()
         status = ddp_compat.status()
-        print(hasattr(colorsys, "half_done"), status["broken"].state, status["local-rank"].state)
+        print(status["local-rank"].state, status["explain"].state)
     """
     finished = succeeds(python(script(check)))
-    assert finished.out == "False failed applied\n"
-    assert finished.err.count("[ddp_compat broken]") == 1 and "oops" in finished.err
+    assert finished.out == "failed applied\n"
+    assert finished.err.count("[ddp_compat local-rank]") == 1 and "SyntaxError" in finished.err
+
+
+OPT_INS_THAT_ARE_ON = """
+from ddp_compat import patches, status
+print(*[p.name for p in patches.PATCHES if not p.default and status()[p.name].state != "off"])
+"""
+
+
+@pytest.mark.parametrize(
+    "flags, variables, expected",
+    [
+        ("", {}, ""),
+        ("--legacy", {}, "legacy-torch legacy-numpy legacy-python"),
+        ("--legacy --disable legacy-numpy", {}, "legacy-torch legacy-python"),
+        ("--enable CHECK_DATA --disable check", {}, "check-data"),
+        ("--check", {"DISABLE": "check-data"}, "check-data check-files check-checkpoints"),
+        ("--disable check", {"ENABLE": "check-data module-prefix"}, "module-prefix"),
+        ("--disable check-data", {"ENABLE": "check"}, "check-files check-checkpoints"),
+    ],
+)
+def test_opt_ins_and_groups_through_the_flags(flags, variables, expected):
+    variables = {"DDP_COMPAT_" + name: value for name, value in variables.items()}
+    finished = succeeds(shimmed(*flags.split(), "-c", OPT_INS_THAT_ARE_ON, **variables))
+    assert finished.out.split() == expected.split()
+
+
+@pytest.mark.parametrize(
+    "work", ["pass", "import argparse; argparse.ArgumentParser().parse_args()"]
+)
+def test_a_child_that_needs_no_torch_stays_light(work):
+    show = work + "; import sys; print(*sys.modules)"
+    start = f"import subprocess, sys; subprocess.check_call([sys.executable, '-c', {show!r}])"
+    stock = succeeds(python("-c", show)).out.split()
+    added = set(succeeds(shimmed("-c", start)).out.split()) - set(stock)
+    assert "ddp_compat" in added
+    assert not added & {"torch", "wrapt", "packaging", "logging", "typing", "inspect"}

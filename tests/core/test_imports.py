@@ -61,3 +61,32 @@ def test_a_loader_that_serves_many_modules(tmp_path):
     with zipfile.ZipFile(str(tmp_path / "bundle.zip"), "w") as bundle:
         bundle.writestr("subject.py", "VALUE = 3")
     assert output("import subject", tmp_path / "bundle.zip") == ["ours 3"]
+
+
+def test_a_package_that_is_absent_costs_no_wrapt_and_may_come_later(folder):
+    source = f"""
+print(importlib.util.find_spec("subject"), "wrapt" in sys.modules)
+sys.path.append({str(folder)!r})
+import subject
+"""
+    assert output(source, None) == ["None False", "ours 1"]
+
+
+def test_no_callback_sees_a_package_half_imported(script, tmp_path):
+    script("import other\nVALUE = 1", "subject.py")
+    script("", "other.py")
+    source = "after_import('other', lambda _: after_import('subject', lambda m: print(m.VALUE)))"
+    assert output(source + "\nimport subject", tmp_path) == ["ours 1", "1"]
+
+
+def test_a_warning_during_the_import_names_the_importing_line(script, tmp_path):
+    script("import warnings\nVALUE = warnings.warn('old', stacklevel=2)", "subject.py")
+    finished = succeeds(python("-c", WATCH + "import subject", PYTHONPATH=tmp_path))
+    assert finished.err.startswith("<string>:5: UserWarning")
+
+
+def test_a_broken_wrapt_does_not_stop_the_import(folder, script):
+    script("raise OSError('damaged')", "wrapt.py")
+    source = WATCH + "import subject; after_import('subject.part', print); import subject.part"
+    finished = succeeds(python("-c", source, PYTHONPATH=folder))
+    assert finished.out == "ours 1\n" and "subject.part stays unpatched" in finished.err

@@ -1,0 +1,155 @@
+"""With the real table, neither ``inspect``, ``pickle`` nor ``warnings`` can see a wrapper."""
+
+import contextlib
+import importlib
+import inspect
+import os
+import pickle
+import sys
+import types
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ..support.jobs import run
+
+
+def every_patch():
+    from ddp_compat.patches import PATCHES
+
+    return [patch.name for patch in PATCHES]
+
+
+def train(wrapper, steps):
+    optimizer = torch.optim.SGD(wrapper.parameters(), 0.1)
+    for _ in range(steps):
+        wrapper(torch.ones(2, 2, dtype=next(wrapper.parameters()).dtype)).sum().backward()
+        optimizer.step()
+
+
+def load_every_target():
+    """Some wrappers are installed only at an import, at the first wrap, or at the first step."""
+    for name in ("argparse", "click", "numpy", "apex.amp"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    wrapper = DistributedDataParallel(nn.Linear(2, 2))
+    train(wrapper, 2)
+    return wrapper
+
+
+def replaced_attributes():
+    from ddp_compat.core import attributes
+
+    return [(changes[0].owner, changes[0].name) for changes in attributes._changes.values()]
+
+
+def answers(function):
+    found = {}
+    for ask in (inspect.signature, inspect.getfullargspec, pickle.dumps):
+        try:
+            found[ask.__name__] = ask(function)
+        except Exception:
+            found[ask.__name__] = None
+    found["dumps"] = found["dumps"] is not None  # the bytes hold a name, which may be an alias
+    return found
+
+
+def differences_from_stock(reverse):
+    import ddp_compat
+
+    for name in every_patch()[:: -1 if reverse else 1]:
+        ddp_compat.enable(name)
+    wrapper = load_every_target()
+    wrong = [line for line in ddp_compat.status().values() if line.state == "failed"]
+    replaced = replaced_attributes()
+    patched = [answers(getattr(owner, name)) for owner, name in replaced]
+    del wrapper
+    ddp_compat.disable()
+    for (owner, name), ours in zip(replaced, patched):
+        for question, stock in answers(getattr(owner, name, None)).items():
+            # Where stock torch gives no answer, no script can depend on one.
+            if callable(getattr(owner, name, None)) and stock and ours[question] != stock:
+                wrong.append(f"{owner.__name__}.{name}: {question} {ours[question]}, not {stock}")
+    return [str(each) for each in wrong], [name for _, name in replaced]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_every_replaced_attribute_answers_as_on_stock_torch(reverse):
+    outcome = run(differences_from_stock, reverse, ranks=1, DDP_COMPAT_DISABLE="all")
+    wrong, names = outcome.results[0]
+    assert wrong == [], "\n".join(wrong)
+    assert {"__init__", "backward", "init_process_group", "parse_known_args"} <= set(names)
+
+
+def functions_and_classes():
+    """Return those of every loaded module that is not ours, and of the classes in it."""
+    modules = [m for name, m in list(sys.modules.items()) if "ddp_compat" not in name]
+    owners = [module for module in modules if isinstance(module, types.ModuleType)]
+    owners += {value for m in owners for value in vars(m).values() if type(value) is type}
+    owners += [torch.Tensor, DistributedDataParallel]
+    return {
+        (owner, name): value
+        for owner in owners
+        for name, value in list(vars(owner).items())
+        if callable(value)
+    }
+
+
+def left_behind():
+    import ddp_compat
+
+    load_every_target()
+    before = functions_and_classes()
+    ddp_compat.enable(*every_patch())
+    load_every_target()
+    ddp_compat.disable()
+    changed = [key for key, value in before.items() if vars(key[0]).get(key[1]) is not value]
+    return [f"{owner.__name__}.{name}" for owner, name in changed]
+
+
+def test_disable_restores_everything_that_any_patch_replaced():
+    assert run(left_behind, ranks=1, DDP_COMPAT_DISABLE="all").results == [[]]
+
+
+def warn_at_every_level(*_):
+    for level in range(1, 12):
+        warnings.warn("level", stacklevel=level)
+
+
+class Warns(nn.Linear):
+    def forward(self, inputs):
+        warn_at_every_level()
+        output = super().forward(inputs)
+        output.register_hook(warn_at_every_level)
+        return output
+
+    def _apply(self, *args, **kwargs):
+        warn_at_every_level()
+        return super()._apply(*args, **kwargs)
+
+    def named_modules(self, *args, **kwargs):
+        if not vars(self).get("was_listed"):  # torch's constructor asks, before any code of ours
+            self.was_listed = True
+            warn_at_every_level()
+        return super().named_modules(*args, **kwargs)
+
+
+def lines_named_by_warnings():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        wrapper = DistributedDataParallel(Warns(2, 2), check_reduction=True)
+        train(wrapper, 4)
+        wrapper.float()
+        dist.barrier()
+    return [(os.path.basename(warning.filename), warning.lineno) for warning in caught]
+
+
+@pytest.mark.parametrize("opt_ins", [None, "legacy check module-prefix"])
+def test_a_warning_names_the_same_line_as_on_stock_torch(opt_ins):
+    stock = run(lines_named_by_warnings, shim=False).results[0]
+    assert run(lines_named_by_warnings, DDP_COMPAT_ENABLE=opt_ins).results[0] == stock
+    assert len(stock) > 100
