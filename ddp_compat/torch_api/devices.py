@@ -2,7 +2,7 @@
 
 import copy
 import importlib
-from typing import Any, Optional, Tuple
+from typing import Any, Mapping, Optional
 
 import torch
 from torch.multiprocessing.reductions import SharedCache, StorageWeakRef
@@ -17,8 +17,10 @@ GPU_ONLY_MODULES = (
     "torch.distributed.run",
     "torch.nn.modules._functions",
     "torch.nn.modules.batchnorm",
+    "torch.nn.parallel._functions",
     "torch.nn.parallel.data_parallel",
     "torch.nn.parallel.parallel_apply",
+    "torch.random",
 )
 MODULE_CASTS = "torch.nn.modules.module"  # it passes the script's device on to each tensor
 RNN_FUNCTIONS = torch._VF  # type: ignore[attr-defined]
@@ -27,6 +29,13 @@ LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 STORAGE_BASE = torch.storage._StorageBase
 RESTORE_LOCATION_FOR = "_get_restore_location"
 PRIVATE_CUDA_CALLS = ("_lazy_init", "_sleep")
+
+# The mode behind ``with torch.device(...)`` knows the factories by identity, and notes them at
+# its first use. Asking now is ahead of any wrapping. torch 1.13 has no such mode.
+DEFAULT_DEVICE_MODE: Any = None
+if hasattr(torch, "set_default_device"):
+    DEFAULT_DEVICE_MODE = importlib.import_module("torch.utils._device").DeviceContext
+    DEFAULT_DEVICE_FACTORIES = torch.utils._device._device_constructors()
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _storage_of: Call = getattr(torch.Tensor, "untyped_storage", None) or vars(
@@ -92,17 +101,6 @@ def pin_batch(batch: Any) -> Any:
     return importlib.import_module("torch.utils.data._utils.pin_memory").pin_memory(batch)
 
 
-def default_device_mode() -> Optional[Tuple[type, Any]]:
-    """Return the mode behind ``with torch.device(...)`` and the factories that it knows.
-
-    It knows them by identity, so call this before wrapping any. torch 1.13 has no such mode.
-    """
-    if not hasattr(torch, "set_default_device"):
-        return None
-    module = importlib.import_module("torch.utils._device")
-    return module.DeviceContext, module._device_constructors()
-
-
 def allow_on_lazy_parameters(ledger: Ledger, *methods: Call) -> None:
     """Add to the methods, known by identity, that an uninitialised parameter accepts."""
     mixin = torch.nn.parameter.UninitializedTensorMixin
@@ -116,24 +114,26 @@ def wrap_script_calls(ledger: Ledger, around: Call) -> None:
             ledger.wrap(getattr(torch._C, name), "__call__", around)
 
 
-def script_annotation_alias(ledger: Ledger, alias: type, real: type) -> None:
-    """Have TorchScript read one class as another in annotations."""
+def alias_in_script_annotations(ledger: Ledger, aliases: Mapping[type, type]) -> None:
+    """Have TorchScript read each of these classes as another in annotations."""
 
     def resolve(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        return original(real if args[0] is alias else args[0], *args[1:], **kwargs)
+        real = [aliases[alias] for alias in aliases if alias is args[0]]
+        return original(real[0] if real else args[0], *args[1:], **kwargs)
 
     annotations = getattr(torch.jit, "annotations", None)
     if annotations is not None:
         ledger.wrap(annotations, "try_ann_to_type", resolve)
 
 
-def answer_data_parallel(ledger: Ledger, count: Call, current: Call) -> None:
-    """Have ``DataParallel`` find ``count()`` GPUs, of which ``current()`` is the current one."""
+def answer_data_parallel(ledger: Ledger, count: Call, current: Call, stream: Call) -> None:
+    """Have ``DataParallel`` ask these for the number of GPUs, the current one and its stream."""
     module = importlib.import_module("torch.nn.parallel.data_parallel")
     ledger.set(module, "_get_available_device_type", lambda: "cuda")
     ledger.set(module, "_get_all_device_indices", lambda: list(range(count())))
     ledger.set(module, "_check_balance", lambda device_ids: None)
     ledger.set(torch._utils, "_get_current_device_index", current)
+    ledger.set(torch.nn.parallel._functions, "_get_stream", lambda device: stream())
 
 
 def never_compile(dynamo: Any, ledger: Ledger) -> None:

@@ -17,7 +17,8 @@ from ...core.patch import NotNeeded
 OLDEST_TORCH = (1, 13)
 
 _ANNOUNCED = "_DDP_COMPAT_REHEARSING"  # children inherit it, and so stay quiet
-_PARTS = (
+_PARTS = (  # a later one wraps outside an earlier one, and only the outermost can see the caller
+    "missing_half",
     "factories",
     "tensors",
     "tensor_types",

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
 from ...torch_api import groups
-from . import callers
+from . import callers, gpus, refusals
 
 _NCCL_VERSION = (2, 18, 1)
 _ONLY_FOR_NCCL = ("pg_options", "device_id")
@@ -18,12 +18,16 @@ _ONLY_FOR_NCCL = ("pg_options", "device_id")
 _asked: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
-class _NcclOptions:
-    """This takes the settings of an nccl group, which have no meaning for gloo."""
+class ProcessGroupNCCL:
+    """This is here for its options, which are accepted and dropped."""
 
-    def __init__(self, is_high_priority_stream: bool = False) -> None:
-        self.is_high_priority_stream = is_high_priority_stream
-        self.config = types.SimpleNamespace()
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = types.SimpleNamespace()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise refusals.refusal("Constructing a ProcessGroupNCCL directly")
 
 
 def apply(ledger: Ledger) -> None:
@@ -33,15 +37,16 @@ def apply(ledger: Ledger) -> None:
     groups.wrap_function(ledger, "init_process_group", _init)
     groups.wrap_function(ledger, "new_group", _new_group)
     groups.wrap_function(ledger, "barrier", _barrier)
-    shown = {"get_backend": _get_backend, "is_nccl_available": lambda: True}
-    shown["is_backend_available"] = _is_backend_available
+    groups.wrap_function(ledger, "new_subgroups", _new_subgroups)
+    shown = {
+        "get_backend": _get_backend,
+        "is_backend_available": _is_backend_available,
+        "is_nccl_available": lambda: True,
+        "ProcessGroupNCCL": ProcessGroupNCCL,
+    }
     for module in (dist, groups.c10d()):
-        callers.show(ledger, module, shown)
+        callers.show(ledger, module, shown, new=["ProcessGroupNCCL"])
     callers.show(ledger, torch.cuda.nccl, {"version": lambda: _NCCL_VERSION})
-    if not hasattr(dist, "ProcessGroupNCCL"):
-        ledger.set(
-            dist, "ProcessGroupNCCL", type("ProcessGroupNCCL", (), {"Options": _NcclOptions})
-        )
     ledger.after_import("torch.distributed.device_mesh", _wrap_mesh)
 
 
@@ -50,15 +55,11 @@ def _on_gloo(create: Call, args: Args, kwargs: Kwargs, position: int, default: s
     positional = len(args) > position
     asked = str((args[position] if positional else kwargs.get("backend")) or default).lower()
     if "nccl" not in asked and "cuda" not in asked:
-        return create(*args, **{**kwargs, **_without_gpu(kwargs)}), None
+        return create(*args, **{name: kwargs[name] for name in kwargs if name != "device_id"}), None
     kwargs = {name: value for name, value in kwargs.items() if name not in _ONLY_FOR_NCCL}
     if positional:
         return create(*args[:position], "gloo", *args[position + 1 :], **kwargs), asked
     return create(*args, **dict(kwargs, backend="gloo")), asked
-
-
-def _without_gpu(kwargs: Kwargs) -> Kwargs:
-    return {"device_id": None} if "device_id" in kwargs else {}
 
 
 def _init(init: Call, args: Args, kwargs: Kwargs) -> Any:
@@ -76,6 +77,12 @@ def _new_group(new_group: Call, args: Args, kwargs: Kwargs) -> Any:
     return group
 
 
+def _new_subgroups(new_subgroups: Call, args: Args, kwargs: Kwargs) -> Any:
+    """By default there is one group for each machine's GPUs."""
+    size = args[0] if args else kwargs.pop("group_size", None)
+    return new_subgroups(gpus.count() if size is None else size, *args[1:], **kwargs)
+
+
 def _barrier(barrier: Call, args: Args, kwargs: Kwargs) -> Any:
     if len(args) > 2:
         args = (*args[:2], None, *args[3:])
@@ -84,7 +91,8 @@ def _barrier(barrier: Call, args: Args, kwargs: Kwargs) -> Any:
 
 def _get_backend(group: Any = None) -> Any:
     real = dist.get_backend(group)  # which also raises for a group that does not exist
-    return _asked.get(dist.group.WORLD if group is None else group, real)
+    asked = _asked.get(dist.group.WORLD if group is None else group, real)
+    return dist.Backend.NCCL if asked == dist.Backend.NCCL else asked  # scripts compare with "is"
 
 
 def _is_backend_available(backend: str) -> bool:

@@ -43,13 +43,18 @@ def speaks_for_script() -> bool:
     return _sees_gpus[name] or name == devices.MODULE_CASTS
 
 
-def show(ledger: Ledger, module: Any, pretended: Mapping[str, Any]) -> None:
+def show(
+    ledger: Ledger, module: Any, pretended: Mapping[str, Any], new: Sequence[str] = ()
+) -> None:
     """Have the script find other values under those of these names that the module has.
 
-    The module's dictionary is untouched, so torch and TorchScript still find the real ones.
+    ``new`` lists names to show even if it lacks them. The module's dictionary is untouched, so
+    torch and TorchScript still find the real values.
     """
     members: Dict[str, Any] = {
-        name: _shown(name, value) for name, value in pretended.items() if hasattr(module, name)
+        name: _shown(name, value)
+        for name, value in pretended.items()
+        if name in new or hasattr(module, name)
     }
     members["__reduce__"] = lambda self: (importlib.import_module, (self.__name__,))
     before = type(module)

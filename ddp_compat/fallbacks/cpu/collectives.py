@@ -9,10 +9,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ...core import versions
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
 from ...core.wrapping import hidden_from_warnings
-from ...torch_api import groups
+from ...torch_api import devices, groups
+
+_BASIC = "all_gather all_reduce all_to_all_single broadcast gather reduce scatter".split()
 
 
 def apply(ledger: Ledger) -> None:
@@ -28,8 +31,13 @@ def apply(ledger: Ledger) -> None:
         "reduce_scatter_single": _reduce_scatter_tensor,
         "all_to_all": _all_to_all,
     }
+    if not dist.is_available():
+        return
+    if not versions.torch_at_least(versions.FLOAT16_ON_CPU):  # so autocast gives bfloat16
+        for name in _BASIC:
+            groups.wrap_function(ledger, name, _in_float32)
     for name, function in built.items():
-        if dist.is_available() and hasattr(dist, name):
+        if hasattr(dist, name):
             groups.wrap_function(ledger, name, _around(hidden_from_warnings(function)))
 
 
@@ -74,6 +82,23 @@ def _then(work: Any, outputs: List[Tensor], values: Call) -> Optional[_Work]:
         return _Work(work, finish)
     finish()
     return None
+
+
+def _in_float32(collective: Call, args: Args, kwargs: Kwargs) -> Any:
+    """An old gloo has no bfloat16."""
+    narrow: List[Tensor] = []
+    wide: List[Tensor] = []
+
+    def widen(tensor: Tensor) -> Tensor:
+        if tensor.dtype is not torch.bfloat16:
+            return tensor
+        narrow.append(tensor)
+        wide.append(tensor.detach().float())
+        return wide[-1]
+
+    args, kwargs = devices.map_tensors(widen, (args, kwargs))
+    work = collective(*args, **kwargs)
+    return _then(work, narrow, lambda: wide) if narrow else work
 
 
 def _flat(tensors: List[Tensor]) -> Tensor:

@@ -70,7 +70,7 @@ def apply(ledger: Ledger) -> None:
     shown: Dict[str, Any] = {"Generator": Generator, "get_default_device": _default_device}
     if not _index_means_cuda():
         shown["device"] = device
-        devices.script_annotation_alias(ledger, device, _Device)
+    devices.alias_in_script_annotations(ledger, {device: _Device, Generator: _Generator})
     callers.show(ledger, torch, shown)
 
 

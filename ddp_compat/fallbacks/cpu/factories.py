@@ -24,9 +24,8 @@ _SHARING_MEMORY = ("as_tensor", "asarray")
 
 def apply(ledger: Ledger) -> None:
     """Wrap every factory, and the mode that supplies a default device."""
-    mode = devices.default_device_mode()
-    if mode is not None:
-        ledger.wrap(mode[0], "__torch_function__", _around_default_device(mode[1]))
+    if devices.DEFAULT_DEVICE_MODE is not None:
+        ledger.wrap(devices.DEFAULT_DEVICE_MODE, "__torch_function__", _supply_default_device)
     for name in _FUNCTIONS:
         callers.wrap_builtin(ledger, torch, name, _convert if name in _SHARING_MEMORY else _create)
     for name in ("fftfreq", "rfftfreq"):
@@ -83,13 +82,11 @@ def _convert(convert: Call, args: Args, kwargs: Kwargs) -> Any:
     return placement.moved(tensor, place)
 
 
-def _around_default_device(factories: Any) -> Call:
-    def around(dispatch: Call, args: Args, kwargs: Kwargs) -> Any:
-        mode, function, *rest = args
-        options = (rest[2] if len(rest) > 2 else None) or {}
-        if function not in factories or mode.device.type != "cuda" or options.get("device"):
-            return dispatch(*args, **kwargs)
-        tensor = dispatch(mode, function, *rest[:2], dict(options, device=gpus.CPU))
-        return placement.record(tensor, gpus.index_of(mode.device))
-
-    return around
+def _supply_default_device(dispatch: Call, args: Args, kwargs: Kwargs) -> Any:
+    mode, function, *rest = args
+    options = (rest[2] if len(rest) > 2 else None) or {}
+    applies = function in devices.DEFAULT_DEVICE_FACTORIES and options.get("device") is None
+    if not applies or mode.device.type != "cuda":
+        return dispatch(*args, **kwargs)
+    tensor = dispatch(mode, function, *rest[:2], dict(options, device=gpus.CPU))
+    return placement.record(tensor, gpus.index_of(mode.device))

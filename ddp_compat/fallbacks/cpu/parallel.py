@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel, comm
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
 from ...torch_api import devices
-from . import callers, gpus, placement
+from . import callers, gpus, placement, streams
 
 # For each wrapper, the attributes that the script is shown in place of the real ones.
 _shown: "weakref.WeakKeyDictionary[Any, Dict[str, Any]]" = weakref.WeakKeyDictionary()
@@ -25,7 +25,7 @@ def apply(ledger: Ledger) -> None:
     for name in ("device_ids", "output_device", "device", "device_type"):
         ledger.set(DistributedDataParallel, name, _attribute(name))
 
-    devices.answer_data_parallel(ledger, gpus.count, gpus.current)
+    devices.answer_data_parallel(ledger, gpus.count, gpus.current, streams.current_stream)
     for copy in (broadcast, broadcast_coalesced, reduce_add, reduce_add_coalesced, scatter, gather):
         for module in (comm, importlib.import_module("torch.cuda.comm")):
             ledger.set(module, copy.__name__, copy)
@@ -40,7 +40,11 @@ def _attribute(name: str) -> property:
         except KeyError:
             raise AttributeError(name) from None
 
-    return property(read, lambda ddp, value: vars(ddp).__setitem__(name, value))
+    def write(ddp: Any, value: Any) -> None:
+        vars(ddp)[name] = value
+        _shown.get(ddp, {}).pop(name, None)
+
+    return property(read, write)
 
 
 def _wrap_model(wrap: Call, args: Args, kwargs: Kwargs) -> Any:

@@ -20,7 +20,8 @@ def cause_for(what: str) -> str:
     return f"{what} needs a real GPU, so --cpu cannot rehearse it."
 
 
-def _refusal(what: str) -> Exception:
+def refusal(what: str) -> Exception:
+    """Return the error to raise for something that cannot be rehearsed."""
     return findings.as_error(
         findings.Finding.here("cpu", KIND, cause_for(what), FIX, findings.RAISED)
     )
@@ -38,7 +39,7 @@ def apply(ledger: Ledger) -> None:
 
 
 def _capture(*args: Any, **kwargs: Any) -> Any:
-    raise _refusal("Capturing a CUDA graph")
+    raise refusal("Capturing a CUDA graph")
 
 
 class CUDAGraph:
@@ -58,13 +59,13 @@ def _build(build: Call, args: Args, kwargs: Kwargs) -> Any:
     paths = [sources] if isinstance(sources, (str, os.PathLike)) else sources
     from_files = any(str(path).endswith((".cu", ".cuh")) for path in paths)
     if from_files or options.get("cuda_sources") or options.get("with_cuda"):
-        raise _refusal(f"The CUDA extension {options.get('name')!r}")
+        raise refusal(f"The CUDA extension {options.get('name')!r}")
     return build(*args, **kwargs)
 
 
 def _wrap_launch(kernel_type: type, ledger: Ledger) -> None:
     def launch(*_: Any) -> Any:
-        raise _refusal("A Triton kernel")
+        raise refusal("A Triton kernel")
 
     if hasattr(kernel_type, "run"):
         ledger.wrap(kernel_type, "run", launch)

@@ -1,0 +1,43 @@
+"""A test's body runs in a process of its own, in which it is the script."""
+
+import functools
+import importlib
+
+import pytest
+import torch
+
+from tests.support.jobs import run
+from tests.support.marks import TORCH, torch_from
+
+needs_rehearsal = torch_from(1, 13)
+# What CUDA's autocast gives by default. An old CPU autocast has only bfloat16.
+HALF = torch.float16 if TORCH >= (2, 4) else getattr(torch, "bfloat16", None)
+no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+
+
+def rehearse(function, *args, ranks=1, enable="", **options):
+    """Run a function under ``--cpu``. Several ranks get a group that asked for nccl."""
+    options.setdefault("store", "file" if ranks > 1 else None)
+    options.setdefault("LOCAL_WORLD_SIZE", max(ranks, 2))
+    names = "cpu," + enable
+    return run(function, *args, ranks=ranks, backend="nccl", DDP_COMPAT_ENABLE=names, **options)
+
+
+def _call(module, name, arguments):
+    getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+
+
+def rehearsed(ranks=1, **options):
+    """Run the test's body under ``--cpu``, which must say nothing but that it is a rehearsal."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def outside(**arguments):
+            call = _call, test.__module__, test.__name__, arguments
+            outcome = rehearse(*call, ranks=ranks, **options)
+            assert outcome.results == [None] * ranks
+            assert [text for text in outcome.messages if "is a rehearsal" not in text] == []
+
+        return needs_rehearsal(outside)
+
+    return decorate
