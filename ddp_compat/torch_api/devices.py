@@ -138,6 +138,10 @@ def answer_data_parallel(ledger: Ledger, count: Call, current: Call, stream: Cal
 
 def never_compile(dynamo: Any, ledger: Ledger) -> None:
     """Have what ``torch.compile`` returns run as plain Python."""
+    if hasattr(dynamo, "set_stance"):
+        dynamo.set_stance("force_eager")
+        ledger.on_undo(lambda: dynamo.set_stance("default"))
+        return
     before = dynamo.config.disable
     dynamo.config.disable = True
     ledger.on_undo(lambda: setattr(dynamo.config, "disable", before))

@@ -19,11 +19,10 @@ WITHOUT_HALF = """
 """.split()
 
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-_excluding: Call = getattr(torch._C, "_ExcludeDispatchKeyGuard", bool)
 
 
 class Kernels:
-    """These are kernels for the operators of one namespace. They last until the ledger is undone."""
+    """These kernels, for the operators of one namespace, last until the ledger is undone."""
 
     def __init__(self, ledger: Ledger, namespace: str = "aten") -> None:
         self._operators = getattr(torch.ops, namespace)
@@ -46,11 +45,12 @@ class Kernels:
         operator = getattr(self._operators, name).default
         key = torch._C.DispatchKey.BackendSelect
 
-        def intercepted(*args: Any, **kwargs: Any) -> Any:
-            with _excluding(torch._C.DispatchKeySet(key)):
-                return kernel(operator, *args, **kwargs)
+        def intercepted(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            below: Any = functools.partial(operator.redispatch, keys.remove(key))
+            below._schema = operator._schema
+            return kernel(below, *args, **kwargs)
 
-        self._library.impl(name, intercepted, key.name)
+        self._library.impl(name, intercepted, key.name, with_keyset=True)
 
     def supply_autocast(self, names: Sequence[str], kernel: Call) -> None:
         """Have CPU autocast call ``kernel(operator, ...)`` where only CUDA's has a rule."""

@@ -17,6 +17,7 @@ _NO_CUDA = (
     r"|deserialize object on a CUDA device|has no attribute '_cuda_\w+'|dummy base class \w+"
     r"|torch\.cuda\.\w+ (is )?not (available|enabled)|arguments from the '(Sparse)?CUDA' backend"
     r"|Cannot access accelerator device|torch\.cuda\.\w+ requires CUDA|If capturable=True"
+    r"|Subgroups can only be created when CUDA is available"
     r"|DistributedDataParallel device_ids and output_device arguments only work with"
     r"|SyncBatchNorm (layers only work with GPU|expected input tensor to be on GPU)"
 )

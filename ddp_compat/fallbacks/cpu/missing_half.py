@@ -55,6 +55,10 @@ def _run_or_widen(operator: Call, *args: Any, **kwargs: Any) -> Any:
     return _run_wide(operator, *args, **kwargs)
 
 
+def _wide_type(value: Any) -> Any:
+    return torch.float32 if value is torch.float16 else value
+
+
 def _run_wide(operator: Call, *args: Any, **kwargs: Any) -> Any:
     narrow = {}  # by the id of the wide copy
 
@@ -71,9 +75,9 @@ def _run_wide(operator: Call, *args: Any, **kwargs: Any) -> Any:
         return kernels.cast(tensor, torch.float16) if tensor.dtype is torch.float32 else tensor
 
     args, kwargs = devices.map_tensors(widen, (args, kwargs))
-    result = operator(*args, **kwargs)
-    if not narrow:
-        return result
+    if not narrow and kwargs.get("dtype") is not torch.float16:
+        return operator(*args, **kwargs)
+    result = operator(*map(_wide_type, args), **{k: _wide_type(v) for k, v in kwargs.items()})
     for tensor in kernels.written_by(operator, args, kwargs):
         if id(tensor) in narrow:
             narrow[id(tensor)].resize_as_(restore(tensor.detach())).copy_(tensor)

@@ -13,7 +13,7 @@ from .callers import DIRECT, THROUGH_WRAPPER, sees_gpus
 from .placement import HOST, PINNED
 
 _real_device = Tensor.device.__get__  # type: ignore[attr-defined]
-_real_to = Tensor.to
+_real_to = Ledger.original(Tensor, "to")
 
 
 def apply(ledger: Ledger) -> None:

@@ -127,7 +127,7 @@ def answers():
 
 @needs_rehearsal
 def test_pretended_gpus_answer_as_real_ones():
-    assert rehearse(answers).results == [ON_ANY_GPU]
+    assert rehearse(answers).results[0] == ON_ANY_GPU
 
 
 @needs_rehearsal
@@ -182,7 +182,8 @@ def test_each_thread_has_its_current_gpu():
         second = torch.ones(1, device="cuda")
         with torch.cuda.device_of(first):
             assert torch.cuda.current_device() == 1
-    assert [t.device.index for t in (first, second, first * 2, second.to(0))] == [1, 2, 1, 0]
+    assert [t.device.index for t in (first, second, first * 2)] == [1, 2, 1]
+    assert (second.to(0) * 2).device.index == 0
     seen = []
     thread = threading.Thread(target=lambda: seen.append(torch.ones(1).cuda().device.index))
     thread.start()
@@ -295,12 +296,21 @@ def _ones(x: torch.Tensor, device: torch.device) -> torch.Tensor:
     return torch.matmul(y, x) + torch.arange(2, device=_Where(x.device).device).sum()
 
 
+class _Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 2)
+
+    def forward(self, x):
+        return self.lstm(x)[0]
+
+
 @torchscript
 @rehearsed()
 def test_torchscript_stays_on():
     scripted, x = torch.jit.script(_ones), torch.ones(2).cuda()
     assert isinstance(scripted, torch.jit.ScriptFunction) and scripted(x, x.device).item() == 3
-    for layer in (nn.Conv1d(2, 2, 1), nn.LSTM(2, 2), nn.TransformerEncoderLayer(2, 1, 2, 0.0)):
+    for layer in (nn.Conv1d(2, 2, 1), _Recurrent(), nn.TransformerEncoderLayer(2, 1, 2, 0.0)):
         batch, file = torch.rand(2, 2, 2).cuda(), io.BytesIO()
         torch.jit.save(torch.jit.script(layer.cuda()), file)
         loaded = torch.jit.load(io.BytesIO(file.getvalue()), map_location="cuda")

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from tests.support.jobs import alone, run
-from tests.support.marks import gpus, torch_from
+from tests.support.marks import TORCH, gpus, torch_from
 
 from .support import HALF, needs_rehearsal, rehearse, rehearsed
 
@@ -26,7 +26,7 @@ def test_a_group_answers_to_the_back_end_that_was_asked_for():
         None,
         dist.new_group(),
         dist.new_group(backend="NCCL", pg_options=options),
-        dist.new_subgroups()[0],
+        dist.new_subgroups()[0] if TORCH >= (2, 4) else None,
         dist.new_group(backend="gloo"),
     ]
     assert [dist.get_backend(group) for group in groups] == ["nccl"] * 4 + ["gloo"]

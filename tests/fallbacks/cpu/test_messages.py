@@ -127,7 +127,7 @@ def test_nccl_without_a_gpu_names_the_flag(script):
         method = pathlib.Path(__file__).with_name("store").as_uri()
         torch.distributed.init_process_group("nccl", method, rank=0, world_size=1)
     """)
-    finished = shimmed(path)
+    finished = shimmed("--disable", "rendezvous", path)
     assert finished.status and "--cpu" in finished.err.partition("[ddp_compat")[2]
 
 

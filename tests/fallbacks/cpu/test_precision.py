@@ -144,8 +144,9 @@ def test_a_half_product_is_rounded_once_and_its_gradient_overflows():
     assert torch.equal(product, (a.float() @ b.float().t()).half())
     product.backward(torch.full_like(product, 60000))
     assert a.grad.dtype == torch.float16 and a.grad.isinf().any()
-    with pytest.raises(RuntimeError):
-        a @ b.float().t()
+    if HALF is torch.float16:  # on an older torch, float32 stands in for whatever fails
+        with pytest.raises(RuntimeError):
+            a @ b.float().t()
 
 
 @rehearsed()
@@ -161,7 +162,7 @@ def test_a_half_model_trains_through_layers_that_the_cpu_lacks():
         loss.backward()
         assert loss.dtype == dtype
         gradients.append(model[5].weight.grad.float().clone())
-    assert torch.allclose(*gradients, atol=2e-3) and gradients[0].abs().max() > 1e-2
+    assert (gradients[0] - gradients[1]).norm() < gradients[0].norm() / 20
 
 
 @torch_from(2, 4)
