@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = pathlib.Path(__file__).parent
 INIT = (HERE / "ddp_compat" / "__init__.py").read_text(encoding="utf-8")
+PARSERS = ["absl-py", "click", "fire", "hydra-core", "typer"]  # the tests of local-rank use them
 
 setup(
     name="ddp_compat",
@@ -21,7 +22,7 @@ setup(
     python_requires=">=3.6",
     # No bound on torch: whichever one the user has must satisfy pip, pre-releases included.
     install_requires=["torch", "wrapt>=1.14", "packaging>=20"],
-    extras_require={"test": ["pytest", "pytest-xdist", "numpy"]},
+    extras_require={"test": ["pytest", "pytest-xdist", "numpy", *PARSERS]},
     entry_points={"console_scripts": ["ddp-compat = ddp_compat.cli.main:main"]},
     classifiers=[
         "Programming Language :: Python :: 3",

@@ -1,1 +1,1 @@
-"""Getting a job started: the local rank, the rendezvous, devices, builds that cannot."""
+"""These patches act at the start of a job: the local rank, clusters, the rendezvous, children."""

@@ -1,16 +1,23 @@
-"""Where a rank is to meet the others, worked out as torch will work it out."""
+"""Work out where a rank is to meet the others, as torch will work it out."""
 
 import os
 import socket
-import sys
 import urllib.parse
 import urllib.request
-from typing import Any, Dict, NamedTuple, Optional
+from typing import Any, Dict, NamedTuple, Optional, Tuple
+
+from . import schedulers
+from .commands import how_to_start
+from .variables import Unusable, malformed, whole_number
+
+__all__ = ["Address", "Unusable", "free_port", "requested", "resolve"]
 
 _VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 class Address(NamedTuple):
+    """This is a rank, the size of its world, and the place of the store."""
+
     rank: int
     world_size: int
     host: str = ""
@@ -21,6 +28,7 @@ class Address(NamedTuple):
         return f"file://{self.path}" if self.path else f"{self.host}:{self.port}"
 
     def is_listening(self) -> bool:
+        """Return whether anything accepts a connection at the host and port."""
         try:
             socket.create_connection((self.host, self.port), timeout=2).close()
         except (OSError, ValueError, OverflowError):
@@ -28,35 +36,58 @@ class Address(NamedTuple):
         return True
 
 
-class Unusable(Exception):
-    """The settings cannot work, and torch will say so in its own way. The text adds the fix."""
+def free_port() -> int:
+    """Return a port of this machine on which nothing listens."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
 
 
-def resolve(arguments: Dict[str, Any]) -> Optional[Address]:
-    """From ``init_process_group``'s arguments. None where it does not meet by address."""
+def requested(
+    arguments: Dict[str, Any],
+) -> Optional[Tuple[urllib.parse.ParseResult, Dict[str, Any]]]:
+    """Return the URL of an ``init_process_group`` call, and the rank and world size if it has them.
+
+    Return None where the ranks do not meet by address.
+    """
     method = arguments.get("init_method") or "env://"
     backend = str(arguments.get("backend")).lower()
-    if (
-        arguments.get("store") is not None
-        or backend in ("mpi", "fake")
-        or not isinstance(method, str)
-    ):
+    if arguments.get("store") is not None or backend in ("mpi", "fake"):
         return None
-    url = urllib.parse.urlparse(method)
+    try:
+        url = urllib.parse.urlparse(str(method))
+    except ValueError:
+        return None  # torch will say that it is no URL
     if url.scheme not in ("env", "tcp", "file"):
         return None
     given = dict(urllib.parse.parse_qsl(url.query))
     given.update(
         {key: arguments[key] for key in ("rank", "world_size") if arguments.get(key, -1) != -1}
     )
+    return url, given
+
+
+def resolve(arguments: Dict[str, Any]) -> Optional[Address]:
+    """Return the address for ``init_process_group``'s arguments, or raise ``Unusable``.
+
+    Return None where the ranks do not meet by address.
+    """
+    request = requested(arguments)
+    if request is None:
+        return None
+    url, given = request
     if url.scheme == "env":
         return _from_environment(given)
     if "rank" not in given or "world_size" not in given:
-        raise Unusable(f"With {url.scheme}://, pass rank= and world_size= to init_process_group.")
-    rank, world_size = _number("rank", given["rank"]), _number("world_size", given["world_size"])
+        raise Unusable(
+            "no-rank-argument",
+            f"With {url.scheme}://, torch reads neither RANK nor WORLD_SIZE.",
+            "Pass rank= and world_size= to init_process_group, or pass no init_method.",
+        )
+    rank, world_size = (whole_number(name, given[name]) for name in ("rank", "world_size"))
     if url.scheme == "file":
         return Address(rank, world_size, path=urllib.request.url2pathname(url.path))
-    port = _port("The port in init_method", url.netloc.rpartition(":")[2])
+    port = _port("init_method's port", url.netloc.rpartition(":")[2])
     return Address(rank, world_size, url.hostname or "", port)
 
 
@@ -64,37 +95,18 @@ def _from_environment(given: Dict[str, Any]) -> Address:
     values = {name: given.get(name.lower(), os.environ.get(name, "")) for name in _VARIABLES}
     missing = [name for name, value in values.items() if value == ""]
     if missing:
-        raise Unusable(
-            f"{', '.join(missing)} not set: no launcher started this process. Start it with"
-            f" {launch_command(values['WORLD_SIZE'] or 1)}"
-        )
-    rank, world_size = _number("RANK", values["RANK"]), _number("WORLD_SIZE", values["WORLD_SIZE"])
-    return Address(
-        rank, world_size, values["MASTER_ADDR"], _port("MASTER_PORT", values["MASTER_PORT"])
-    )
-
-
-def _number(name: str, value: Any) -> int:
-    try:
-        return int(value)
-    except (TypeError, ValueError):
-        raise Unusable(
-            f"{name} is {value!r}, which is not a whole number. Correct it, or let a launcher set"
-            f" it: {launch_command('N')}"
-        ) from None
+        names = ", ".join(name + " (empty)" * (name in os.environ) for name in missing)
+        source = schedulers.scheduler()
+        why = f"{source.command} sets other names" if source else "no launcher started this process"
+        fix = how_to_start(values["WORLD_SIZE"] or "N")
+        raise Unusable("no-launcher", f"{names} not set: {why}.", fix)
+    rank, world_size = (whole_number(name, values[name]) for name in ("RANK", "WORLD_SIZE"))
+    port = _port("MASTER_PORT", values["MASTER_PORT"])
+    return Address(rank, world_size, values["MASTER_ADDR"], port)
 
 
 def _port(name: str, value: Any) -> int:
-    port = _number(name, value)
+    port = whole_number(name, value)
     if not 0 <= port <= 65535:
-        raise Unusable(f"{name} is {port}. Choose a free port from 1024 to 65535.")
+        raise malformed(name, port, "a port, which is at most 65535")
     return port
-
-
-def launch_command(ranks: Any) -> str:
-    """Without the script's arguments, which may hold secrets."""
-    spec = getattr(sys.modules["__main__"], "__spec__", None)
-    script = f"-m {spec.name}" if spec else sys.argv[0]
-    return f"python -m ddp_compat --nproc-per-node {ranks} {script}" + (
-        " ..." if sys.argv[1:] else ""
-    )

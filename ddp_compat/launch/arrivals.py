@@ -1,4 +1,4 @@
-"""What can be known of who has arrived, without joining the store, which would count us in."""
+"""Find out who has arrived, without joining the store, which would count us in."""
 
 import contextlib
 import ipaddress
@@ -16,39 +16,71 @@ from . import roll_call
 from .address import Address
 
 _ESTABLISHED, _LISTENING = "01", "0A"
+_INTERFACE_VARIABLES = {
+    "gloo": "GLOO_SOCKET_IFNAME",
+    "nccl": "NCCL_SOCKET_IFNAME",
+    "ucc": "UCX_NET_DEVICES",
+}
 
 
-def describe(address: Address, connections_per_rank: int) -> str:
-    here = {rank for rank, _ in roll_call.waiting_at(address)} | {address.rank}
+def describe(address: Address, backend: str, connections_per_rank: int) -> Tuple[str, str]:
+    """Return what is seen, and the fix. The fix is empty if ranks seem simply to be missing."""
+    known = roll_call.waiting_at(address) | {address.rank}
+    count = None
     if address.path:
-        known = here | _ranks_in_file(address.path)
+        in_file = _ranks_in_file(address.path)
+        known |= in_file
         # Under gloo each rank writes its own key, so if ours is there, so are the others'.
-        count = len(known) if address.rank in _ranks_in_file(address.path) else None
-    elif address.is_listening():
-        known, count = here | {0}, _ranks_connected_to(address, connections_per_rank)
-    elif address.rank == 0:
-        return f"Nothing answers at {address}: is that an address of this machine?"
-    else:
-        return (
-            f"It cannot reach the master at {address}. Rank 0 must be listening there: check that"
-            " it has started, with the same MASTER_ADDR and MASTER_PORT, and that no firewall is"
-            " in the way."
-        )
+        count = len(known) if address.rank in in_file else None
+    elif not address.is_listening():
+        return _nothing_listens(address, master_is_here=0 in known)
+    elif not _torchrun_hosts_the_store():  # or the launchers would be counted too
+        if 0 in known or _is_loopback(address.host):
+            count = _ranks_connected_to(address.port, connections_per_rank)
+        known.add(0)
     if count is None or not len(known) <= count <= address.world_size:
-        return (
-            f"Known to have arrived at {address}: {ranks_text(known)}, in a world of"
-            f" {address.world_size}. The others cannot be seen from here."
-        )
+        text = f"Known to have arrived at {address}: {ranks_text(known)}, in a world of"
+        return f"{text} {address.world_size}. The others cannot be seen from here.", ""
     text = f"{count} of {address.world_size} ranks have arrived at {address}"
     if count == address.world_size:
-        return text + ", but not connected to each other: check GLOO_SOCKET_IFNAME and firewalls."
+        return text + ", but not connected to each other.", _check_the_network(backend)
     if count == len(known):
-        return f"{text}; missing: {ranks_text(set(range(address.world_size)) - known)}."
-    return f"{text}, among them {ranks_text(known)}."
+        return f"{text}; missing: {ranks_text(set(range(address.world_size)) - known)}.", ""
+    return f"{text}, among them {ranks_text(known)}.", ""
+
+
+def _torchrun_hosts_the_store() -> bool:
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+
+
+def _nothing_listens(address: Address, master_is_here: bool) -> Tuple[str, str]:
+    if _torchrun_hosts_the_store():
+        return (
+            f"Nothing answers at {address}. Under torchrun the launcher hosts the store, and rank 0"
+            " opens no port of its own.",
+            "Pass no init_method, and leave MASTER_ADDR and MASTER_PORT as the launcher set them.",
+        )
+    if master_is_here:
+        fix = "Set MASTER_ADDR to an address of this machine."
+        return f"Rank 0 is on this machine, but nothing answers at {address}.", fix
+    return (
+        f"It cannot reach the master at {address}. Rank 0 must be listening there, with the same"
+        " MASTER_ADDR and MASTER_PORT and no firewall in the way.",
+        "",
+    )
+
+
+def _check_the_network(backend: str) -> str:
+    """With no back end named, torch picks gloo or nccl by the device."""
+    names = [name for name in _INTERFACE_VARIABLES if name in backend]
+    names = ["gloo", "nccl"] if backend == "none" else names
+    variables = " and ".join(_INTERFACE_VARIABLES[name] for name in names)
+    advice = f", and set {variables} to an interface that reaches every machine" if names else ""
+    return f"Check the firewalls{advice}."
 
 
 def _ranks_in_file(path: str) -> Set[int]:
-    """The file is a run of keys and values, each after its length."""
+    """Read the ranks from a FileStore, a run of keys and values, each after its length."""
     try:
         content = pathlib.Path(path).read_bytes()
     except OSError:
@@ -62,15 +94,11 @@ def _ranks_in_file(path: str) -> Set[int]:
     return {int(key.group(1)) for key in keys if key}
 
 
-def _ranks_connected_to(address: Address, connections_per_rank: int) -> Optional[int]:
-    """Linux lists the connections to the store, on the master's machine."""
-    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        return None  # the launchers are connected too
-    if address.rank != 0 and not _is_loopback(address.host):
-        return None
-    before = _sockets_on(address.port)
-    time.sleep(0.1)  # to leave out other ranks' knocks at the port, which are brief
-    states = [state for _, state in before & _sockets_on(address.port)]
+def _ranks_connected_to(port: int, connections_per_rank: int) -> Optional[int]:
+    """Count the connections to a store on this machine, which Linux lists."""
+    before = _sockets_on(port)
+    time.sleep(0.1)  # to leave out other machines' knocks at the port, which are brief
+    states = [state for _, state in before & _sockets_on(port)]
     if _LISTENING not in states:
         return None
     # Rank 0 opens its second connection only once everyone has come.
@@ -78,7 +106,7 @@ def _ranks_connected_to(address: Address, connections_per_rank: int) -> Optional
 
 
 def _sockets_on(port: int) -> Set[Tuple[str, str]]:
-    """The far end and the state of each."""
+    """Return the far end and the state of each socket on the port."""
     rows: List[List[str]] = []
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError):

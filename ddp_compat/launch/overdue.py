@@ -1,4 +1,4 @@
-"""Say why a rank is still waiting to start. It runs in a thread or, given arguments, on its own."""
+"""Say why a rank is still waiting to start. This runs in a thread, or in a process of its own."""
 
 import json
 import sys
@@ -7,29 +7,47 @@ from typing import Any, Dict
 
 from ..core.callsite import Line
 from ..core.findings import EXPLAINED, Finding, deliver
-from . import arrivals
+from . import arrivals, roll_call
 from .address import Address
 
+_LAUNCHED = (
+    "A launcher started this process: check that it runs on every machine, that all agree on the"
+    " number of machines and ranks, and that every rank reaches init_process_group."
+)
+_NOT_LAUNCHED = (
+    "No launcher seems to have started this process, and WORLD_SIZE starts no ranks by itself."
+    " To start them all, use: "
+)
 
-def report(facts: Dict[str, Any]) -> None:
+
+def watch(facts: Dict[str, Any], over: threading.Event) -> None:
+    """Report the wait unless it is over in time. One rank speaks for its machine."""
+    if over.wait(facts["seconds"]):
+        return
     address = Address(*facts["address"])
-    if facts["launched"]:
-        origin = "A launcher started this process: check that it runs on every machine, and that"
-        origin += " all agree on the number of machines and ranks. On one machine, use"
-    else:
-        origin = "No launcher seems to have started this process, and WORLD_SIZE starts no ranks"
-        origin += " by itself. To start them all, use"
-    arrived = arrivals.describe(address, facts["connections_per_rank"])
-    cause = f"It has waited {facts['seconds']:g} s in init_process_group, and keeps waiting."
-    fix, at = f"{origin}: {facts['command']}", Line(*facts["line"])
-    fields = "rendezvous", "rendezvous-overdue", f"{cause} {arrived}", fix, EXPLAINED
-    deliver(Finding.here(*fields, at=at, ranks=[address.rank]))
+    with roll_call.claim(address, "speaker") as speaker:
+        if speaker is None or facts["suspicion"]:
+            _report(address, facts)
+            over.wait()
 
 
-def report_from_own_process() -> None:
-    """The rank holds our standard input open while it waits, so we cannot outlive it."""
-    facts = json.loads(sys.argv[1])
-    timer = threading.Timer(facts["seconds"], report, [facts])
-    timer.daemon = True
-    timer.start()
+def watch_from_own_process() -> None:
+    """Watch until standard input closes. The rank holds it open, so we cannot outlive the rank."""
+    arguments = json.loads(sys.argv[1]), threading.Event()
+    threading.Thread(target=watch, args=arguments, daemon=True).start()
     sys.stdin.read()
+
+
+def _report(address: Address, facts: Dict[str, Any]) -> None:
+    kind = "rendezvous-overdue"
+    cause, fix = arrivals.describe(address, facts["backend"], facts["connections_per_rank"])
+    if facts["suspicion"]:
+        kind, why, fix = facts["suspicion"]
+        cause += " " + why
+    elif not fix:
+        fix = _LAUNCHED if facts["launched"] else _NOT_LAUNCHED + facts["command"]
+    cause = (
+        f"It has waited {facts['seconds']:g} s in init_process_group, and keeps waiting. {cause}"
+    )
+    place = Line(*facts["line"])
+    deliver(Finding.here("rendezvous", kind, cause, fix, EXPLAINED, at=place, ranks=[address.rank]))

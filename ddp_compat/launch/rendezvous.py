@@ -1,5 +1,6 @@
 """rendezvous: ``init_process_group`` waits for ever, or fails, and does not say why."""
 
+import sys
 from typing import Any
 
 from ..core.arguments import Args, Call, Kwargs
@@ -9,10 +10,14 @@ from ..torch_api import groups
 
 def apply(torch: Any, ledger: Ledger) -> None:
     """Wrap ``init_process_group``. The checks load at its first call."""
-    groups.wrap_function(ledger, "init_process_group", _around_init)
 
+    def around_init(init: Call, args: Args, kwargs: Kwargs) -> Any:
+        from .rendezvous_checks import explained
 
-def _around_init(init: Call, args: Args, kwargs: Kwargs) -> Any:
-    from .rendezvous_checks import explained
+        return explained(init, args, kwargs, ledger)
 
-    return explained(init, args, kwargs)
+    groups.wrap_function(ledger, "init_process_group", around_init)
+    if sys.platform == "win32":
+        from ..torch_api.libuv import do_without_libuv
+
+        do_without_libuv(ledger)

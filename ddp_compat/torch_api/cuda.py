@@ -1,4 +1,4 @@
-"""How torch starts CUDA. Nothing here starts it."""
+"""This file knows how torch starts CUDA. Nothing here starts it."""
 
 import os
 
@@ -8,6 +8,7 @@ START_FUNCTION = "_lazy_init"
 
 
 def forked_after_start() -> bool:
+    """Return whether this process was forked from one that had started CUDA."""
     cuda = vars(torch.cuda)
     if "_is_in_bad_fork" in cuda:
         return bool(cuda["_is_in_bad_fork"]())

@@ -28,9 +28,9 @@ def test_where_ranks_meet(arguments, address):
 @pytest.mark.parametrize(
     "method, words",
     [
-        ("tcp://127.0.0.1:7", "pass rank= and world_size="),
+        ("tcp://127.0.0.1:7", "Pass rank= and world_size="),
         ("tcp://127.0.0.1:70000?rank=0&world_size=2", "is 70000"),
-        ("tcp://127.0.0.1?rank=0&world_size=2", "The port in init_method"),
+        ("tcp://127.0.0.1?rank=0&world_size=2", "init_method's port"),
     ],
 )
 def test_what_cannot_work(method, words):

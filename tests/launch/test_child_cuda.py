@@ -35,7 +35,9 @@ def test_says_what_differs(script):
 
 
 def test_silent_without_the_shim(script):
-    assert "cuda" not in python(script(FAMILY), "HIDDEN_CAUSE=1", STOCK=1, **CLEAN).err.lower()
+    finished = succeeds(python(script(FAMILY), "HIDDEN_CAUSE=1", STOCK=1, **CLEAN))
+    assert finished.out.splitlines() == ["8 True", "0 False"]
+    assert "cuda" not in finished.err.lower()
 
 
 def test_one_device_or_none_on_purpose(script):

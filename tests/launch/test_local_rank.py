@@ -1,5 +1,6 @@
 import pytest
 
+from ..support.jobs import run
 from ..support.marks import torch_from
 from ..support.processes import free_port, python, shimmed, succeeds
 
@@ -93,3 +94,57 @@ def test_under_torch_distributed_launch(script):
     )
     finished = succeeds(python(*launch, "-m", "ddp_compat", script(source)))
     assert "('local_rank', 0)" in finished.out and "('local_rank', 1)" in finished.out
+
+
+FAMILY = """
+import argparse, multiprocessing, os, subprocess, sys
+parser = argparse.ArgumentParser()
+parser.add_argument("--local_rank", type=int, default=-1)
+parser.add_argument("role")
+options = parser.parse_args()
+
+def show(role):
+    print(role, options.local_rank, flush=True)
+
+if __name__ == "__main__":
+    show(options.role)
+    for method in {"spawn", "forkserver", "fork"} & set(multiprocessing.get_all_start_methods()):
+        worker = multiprocessing.get_context(method).Process(target=show, args=[options.role + "s"])
+        worker.start(), worker.join()
+    if options.role == "rank":
+        subprocess.check_call([sys.executable, __file__, "helper"])
+        launched = dict(os.environ, LOCAL_RANK="2")
+        subprocess.check_call([sys.executable, __file__, "sibling"], env=launched)
+"""
+WRAPPER = """
+import argparse, subprocess, sys
+_, command = argparse.ArgumentParser().parse_known_args()
+subprocess.check_call([sys.executable, *command])
+"""
+
+
+def test_only_a_rank_and_its_workers_get_the_local_rank(script):
+    finished = shimmed(script(WRAPPER, "wrapper.py"), script(FAMILY), "rank", LOCAL_RANK=1)
+    assert set(succeeds(finished).out.splitlines()) == {
+        *("rank 1", "ranks 1"),
+        *("helper -1", "helpers -1"),
+        *("sibling 2", "siblings 2"),
+    }
+
+
+def start_a_helper(path):
+    import subprocess
+    import sys
+
+    return subprocess.check_output([sys.executable, path], universal_newlines=True)
+
+
+def test_a_rank_with_no_parser_is_known_by_its_process_group(script):
+    path = script("import ddp_compat" + PARSE.format(UNDERSCORE))
+    outcome = run(start_a_helper, path, ranks=1, LOCAL_RANK=1)
+    assert outcome.results == [RANK_1.replace("1", "-1")] and outcome.messages == []
+
+
+def test_a_local_rank_that_is_no_number(script):
+    finished = succeeds(shimmed(script(PARSE.format(UNDERSCORE)), LOCAL_RANK="$SLURM_LOCALID"))
+    assert "LOCAL_RANK is '$SLURM_LOCALID'" in finished.err and "-1" in finished.out

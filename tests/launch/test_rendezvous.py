@@ -1,12 +1,14 @@
+import datetime
 import os
 import socket
+import sys
 import time
 
 import pytest
 import torch.distributed as dist
 
 from ..support.jobs import alone, run
-from ..support.marks import linux
+from ..support.marks import linux, posix, torch_from
 from ..support.processes import free_port
 
 QUICK = {"DDP_COMPAT_WAIT_SECONDS": 1}
@@ -42,7 +44,7 @@ def test_waits_in_silence_without_the_shim():
 @pytest.mark.parametrize("scheme", ["env", "tcp", "file"])
 @pytest.mark.parametrize("ranks, missing", [([0], "ranks 1-2"), ([0, 2], "rank 1")])
 def test_says_who_has_arrived(scheme, ranks, missing):
-    outcome = start(scheme, ranks, 3, until="Rank 0 has waited.*\n")
+    outcome = start(scheme, ranks, 3, until="has waited.*\n")
     assert outcome.hung
     assert outcome.said(
         rf"{len(ranks)} of 3 ranks have arrived at (127.0.0.1:\d+|file://\S+); missing: {missing}",
@@ -102,6 +104,7 @@ def variables(**changed):
         ({"RANK": "zero"}, "RANK is 'zero', which is not a whole number"),
         ({"MASTER_PORT": "29500/tcp"}, "MASTER_PORT is '29500/tcp'"),
         ({"RANK": None, "MASTER_ADDR": None}, "RANK, MASTER_ADDR not set: no launcher"),
+        ({"WORLD_SIZE": ""}, "WORLD_SIZE (empty) not set"),
     ],
 )
 def test_torchs_own_error_gains_the_fix(changed, words):
@@ -109,7 +112,7 @@ def test_torchs_own_error_gains_the_fix(changed, words):
     outcome = run(failure, ranks=1, store=None, **variables(**changed))
     ((our_kinds, our_text),) = outcome.results
     assert our_kinds == kinds and our_text.startswith(text)
-    assert words in our_text and "--nproc-per-node" in our_text
+    assert words in our_text
     assert outcome.messages == []  # the script caught it
 
 
@@ -131,4 +134,102 @@ def test_port_in_use():
 @pytest.mark.skipif(dist.is_nccl_available(), reason="this build has nccl")
 def test_nccl_missing_fails_before_the_wait():
     kinds, text = alone(failure, "NCCL", **variables(WORLD_SIZE=2))
-    assert kinds[0] == "RuntimeError" and "backend='gloo'" in text
+    assert kinds[0] == "RuntimeError" and "backend='gloo'" in text and "--cpu" in text
+
+
+def test_one_rank_speaks_for_its_machine():
+    outcome = start("tcp", [0, 1, 2, 3], 4, (0, 0, 0, 2.5))
+    assert outcome.results == [None] * 4 and len(outcome.messages) == 1
+
+
+def join_as_a_machine(port):
+    index = int(os.environ["TEST_RANK"])
+    socket.gethostname = lambda: f"machine{index}"
+    from ddp_compat.launch import roll_call
+    from ddp_compat.launch.address import Address
+
+    address = Address(0, 2, "127.0.0.1", port)
+    with roll_call.claim(address, "0") as twin:
+        dist.barrier()
+        return twin
+
+
+def test_machines_that_share_a_temporary_folder_do_not_clash():
+    assert run(join_as_a_machine, free_port()).results == [None, None]
+
+
+def files_touched_by_a_start(others):
+    import contextlib
+
+    from ddp_compat.launch import roll_call
+    from ddp_compat.launch.address import Address
+
+    port, events = free_port(), []
+    with contextlib.ExitStack() as held:
+        for rank in range(1, others + 1):
+            held.enter_context(roll_call.claim(Address(0, 1, "127.0.0.1", port), str(rank)))
+        sys.addaudithook(lambda *event: events.append(event))
+        dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=0, world_size=1)
+        opened = [str(args[0]) for name, args in events if name == "open"]
+        listed = [args[0] for name, args in events if name == "os.listdir"]
+    return sum("ddp_compat-" in path for path in opened), os.environ["TMPDIR"] in listed
+
+
+@posix
+@pytest.mark.skipif(sys.version_info < (3, 8), reason="needs audit hooks")
+def test_a_start_costs_the_same_among_many_ranks(tmp_path):
+    for others in (0, 200):
+        assert alone(files_touched_by_a_start, others, TMPDIR=tmp_path) == (1, False)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "backend, named",
+    [("gloo", ["GLOO"]), ("nccl", ["NCCL"]), ("cpu:gloo,cuda:nccl", ["GLOO", "NCCL"]), ("x", [])],
+)
+def test_names_the_back_ends_own_interface_variable(tmp_path, backend, named):
+    import struct
+
+    from ddp_compat.launch import arrivals
+    from ddp_compat.launch.address import Address
+
+    fields = [b"/0/0", b"value", b"/0/1", b"value"]
+    store = tmp_path / "store"
+    store.write_bytes(b"".join(struct.pack("=I", len(field)) + field for field in fields))
+    cause, fix = arrivals.describe(Address(0, 2, path=str(store)), backend, 1)
+    assert "not connected to each other" in cause
+    assert [name for name in ("GLOO", "NCCL") if f"{name}_SOCKET_IFNAME" in fix] == named
+
+
+@torch_from(1, 10)
+def test_a_port_of_the_scripts_own_under_torchrun():
+    outcome = start("tcp", [0], 2, until="waited.*\n", TORCHELASTIC_USE_AGENT_STORE=True)
+    assert outcome.said("the launcher hosts the store", "Pass no init_method")
+
+
+def store_on_a_build_without_libuv(patched):
+    construct = dist.TCPStore.__init__
+
+    def as_on_windows(*args, use_libuv=True, **kwargs):
+        if use_libuv:
+            raise RuntimeError("use_libuv was requested but PyTorch was built without libuv")
+        construct(*args, use_libuv=False, **kwargs)
+
+    dist.TCPStore.__init__ = as_on_windows
+    if patched:
+        from ddp_compat.core.ledger import Ledger
+        from ddp_compat.torch_api.libuv import do_without_libuv
+
+        do_without_libuv(Ledger())
+    try:
+        store = dist.TCPStore("127.0.0.1", free_port(), 1, True, datetime.timedelta(seconds=9))
+    except RuntimeError as error:
+        return str(error)
+    store.set("key", "value")
+    return store.get("key")
+
+
+@torch_from(2, 4)
+def test_a_store_does_without_libuv():
+    assert "use_libuv was requested" in alone(store_on_a_build_without_libuv, False)
+    assert alone(store_on_a_build_without_libuv, True) == b"value"

@@ -1,0 +1,39 @@
+"""Set a launcher's variables where no launcher has, and keep track of which are ours."""
+
+import json
+import os
+from typing import Any, Dict, Optional
+
+from ..core.ledger import Ledger
+
+_RECORD = "_DDP_COMPAT_EXPORTED"  # children inherit it with the variables
+
+
+def export(values: Dict[str, Any], ledger: Ledger) -> None:
+    """Set the variables until the ledger is undone."""
+    texts = {name: str(value) for name, value in values.items()}
+    texts[_RECORD] = json.dumps(dict(exported(), **texts))
+    for name, text in texts.items():
+        _set(name, text, os.environ.get(name), ledger)
+
+
+def _set(name: str, text: str, before: Optional[str], ledger: Ledger) -> None:
+    def restore() -> None:
+        if os.environ.get(name) == text:
+            del os.environ[name]
+            os.environ.update({} if before is None else {name: before})
+
+    os.environ[name] = text
+    ledger.on_undo(restore)
+
+
+def exported() -> Dict[str, str]:
+    """Return what this process or an ancestor exported, unless a launcher has since changed it."""
+    record: Dict[str, str] = json.loads(os.environ.get(_RECORD) or "{}")
+    return record if all(os.environ.get(name) == record[name] for name in record) else {}
+
+
+def withdraw() -> None:
+    """Remove the exported variables, which do not hold for ranks that are started from here."""
+    for name in [*exported(), _RECORD]:
+        os.environ.pop(name, None)

@@ -1,0 +1,97 @@
+"""Recognise a launch that does not fit the script."""
+
+import linecache
+import os
+import re
+from typing import Optional
+
+import torch
+
+from ..core.callsite import user_line
+from . import schedulers
+from .address import Address
+from .commands import command, launch_command
+from .rank_process import is_multiprocessing_child
+from .variables import Unusable, number_in
+
+_RANK_FROM_LOCAL_RANK = re.compile(r"\brank\s*=[^,=\n]*local_?rank", re.IGNORECASE)
+
+
+def evident(address: Address, backend: str) -> Optional[Unusable]:
+    """Return a mistake that is plain before the rendezvous.
+
+    Under torchrun with nccl the rendezvous does not wait, so a collision may never be seen there.
+    """
+    mistake = local_rank_as_rank(address)
+    if mistake and _RANK_FROM_LOCAL_RANK.search("".join(linecache.getlines(user_line().file))):
+        return mistake
+    if _spawned_ranks_overlap(address):
+        return _launcher_around_spawn()
+    # Where a rank has been given devices of its own, the count says nothing of the machine.
+    if backend == "nccl" and "CUDA_VISIBLE_DEVICES" not in os.environ and number_in("LOCAL_RANK"):
+        gpus = torch.cuda.device_count()
+        if number_in("LOCAL_RANK") == gpus:  # only the first rank without a GPU speaks
+            return more_ranks_than_gpus(gpus)
+    return None
+
+
+def suspected(address: Address) -> Optional[Unusable]:
+    """Return the mistake that would account for two processes with one rank or one port."""
+    return _launcher_around_spawn() or local_rank_as_rank(address)
+
+
+def local_rank_as_rank(address: Address) -> Optional[Unusable]:
+    """Return the mistake if the rank is LOCAL_RANK and not RANK, in the launcher's own world."""
+    rank, local_rank = number_in("RANK"), number_in("LOCAL_RANK")
+    if rank in (None, local_rank):
+        return None
+    if (address.rank, address.world_size) != (local_rank, number_in("WORLD_SIZE")):
+        return None
+    return Unusable(
+        "local-rank-as-rank",
+        f"init_process_group got rank={address.rank}, which is LOCAL_RANK, but RANK is {rank}."
+        " The local rank starts again from 0 on each machine.",
+        "Pass rank=int(os.environ['RANK']), or with env:// pass no rank.",
+    )
+
+
+def more_ranks_than_gpus(gpus: int) -> Optional[Unusable]:
+    """Return the mistake if the launcher has started more ranks here than this rank sees GPUs."""
+    ranks = number_in("LOCAL_WORLD_SIZE")
+    if not 0 < gpus < max(ranks or 0, (number_in("LOCAL_RANK") or 0) + 1):
+        return None
+    source, visible = schedulers.scheduler(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    cause = f"This machine runs {ranks or f'more than {gpus}'} ranks, but torch sees {gpus} GPU"
+    cause += "s" * (gpus > 1) + ("." if visible is None else f" (CUDA_VISIBLE_DEVICES={visible}).")
+    fix = f"Start one rank for each GPU: {launch_command(gpus)}"
+    if source is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
+        fix = f"Have {source.command} start one task for each GPU, and let each see all of them."
+    return Unusable("more-ranks-than-gpus", cause, fix)
+
+
+def _spawned_ranks_overlap(address: Address) -> bool:
+    """Return whether a spawned process takes another's place in a world no larger than torchrun's.
+
+    torchrun's ROLE_ variables are read, because such a script often overwrites the others.
+    """
+    launched_rank, launched_size = number_in("ROLE_RANK"), number_in("ROLE_WORLD_SIZE")
+    return (
+        os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"  # so there is only one store
+        and not address.path
+        and 1 < address.world_size <= (launched_size or 0)
+        and address.rank != launched_rank
+    )
+
+
+def _launcher_around_spawn() -> Optional[Unusable]:
+    if not is_multiprocessing_child():
+        return None
+    copies, source = number_in("LOCAL_WORLD_SIZE"), schedulers.scheduler()
+    fix = f"Start the script once on each machine, with no launcher: {command('')}"
+    if copies is None and source is not None:
+        copies = schedulers.tasks_on_this_host(source)
+        fix = f"Have {source.command} start one task on each machine."
+    if (copies or 0) < 2:
+        return None
+    cause = f"A launcher started {copies} copies of this script, and each spawns its own ranks."
+    return Unusable("launcher-around-spawn", cause, fix)
