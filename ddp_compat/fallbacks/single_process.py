@@ -1,5 +1,0 @@
-"""UNWRITTEN."""
-
-
-def apply(module: object, ledger: object) -> None:
-    pass
