@@ -1,4 +1,4 @@
-"""``--doctor``: can this machine run a distributed job, and if not, what would fix it."""
+"""``--doctor`` says whether this machine can run a distributed job, and what would fix it."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ import time
 from typing import Any, Dict, List, Tuple
 
 from ..apex import installed
-from ..launch import visible_devices
+from ..launch import schedulers, visible_devices
+from ..launch.address import Unusable, free_port
 from ..patches import ENGINE
 from . import probes, runner
-from .launcher import free_port
 
 _SECONDS = 25
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -37,6 +37,7 @@ class _Report:
 
 
 def run() -> int:
+    """Print the report. Return 0 if it found no problem, and otherwise 1."""
     ENGINE.disable()  # or looking for apex could import torch here, where a crash would be ours
     kind = installed.kind()
     installation, apex, *ranks = _probe(
@@ -50,6 +51,7 @@ def run() -> int:
         fix = "Rebuild it for this torch, or uninstall it and use --enable apex-standin."
         report.problem(f"apex fails to import: {apex['error']}", fix)
     _check_launcher_variables(report)
+    _check_scheduler(report)
     _check_devices(report, installation)
     if "gloo" in installation.get("backends", ()):
         _check_all_reduce(report, ranks)
@@ -58,7 +60,7 @@ def run() -> int:
 
 
 def _probe(with_apex: bool) -> List[Answers]:
-    """All at once, within one deadline."""
+    """Run the probes at once, within one deadline, and return what each found."""
     runner.patch_children()
     environment = {name: value for name, value in os.environ.items() if "TORCHELASTIC" not in name}
     if sys.platform != "win32":
@@ -116,7 +118,7 @@ def _check_torch(report: _Report, found: Answers) -> None:
     have = [f"{name} {'yes' if name in found['backends'] else 'no'}" for name in ("gloo", "nccl")]
     report.line("back ends", ", ".join(have))
     if not found["backends"]:
-        fix = "Install a build that has it. Scripts for one device run under dist-guard."
+        fix = "Install a build that has it. For one device, use --enable single-process."
         report.problem("This torch has no distributed support.", fix)
 
 
@@ -135,6 +137,22 @@ def _check_launcher_variables(report: _Report) -> None:
         report.problem("RANK must be from 0 to WORLD_SIZE - 1.", fix)
     if not 0 <= numbers.get("MASTER_PORT", 0) <= 65535:
         report.problem("MASTER_PORT must be at most 65535.", fix)
+
+
+def _check_scheduler(report: _Report) -> None:
+    source = schedulers.scheduler()
+    if source is None:
+        return
+    try:
+        ranks = schedulers.ranks(source)
+        host = os.environ.get("MASTER_ADDR") or schedulers.master_address(source)
+        port = os.environ.get("MASTER_PORT") or schedulers.master_port(source)
+    except Unusable as unusable:
+        report.line(source.command, "unusable")
+        report.problem(unusable.cause, unusable.fix)
+    else:
+        place = f"rank {ranks['RANK']} of {ranks['WORLD_SIZE']}"
+        report.line(source.command, f"{place}, to meet at {host}:{port}")
 
 
 def _check_devices(report: _Report, found: Answers) -> None:

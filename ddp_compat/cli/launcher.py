@@ -1,78 +1,126 @@
-"""``--nproc-per-node``: hand the job to torch's own launcher."""
+"""Hand the job to torch's own launcher."""
 
-import importlib
+import argparse
+import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 import types
 from typing import Any, Dict, List, Optional
 
-from ..core import versions
-from . import runner
-from .options import UsageError
+from ..core import settings
+from ..core.findings import EXPLAINED, Finding, deliver
+from ..core.ledger import Ledger
+from ..launch import exports
+from ..launch.address import free_port
+from ..launch.variables import number_in
+from ..patches import ENGINE
+from . import launcher_options, runner
+from .launcher_options import UsageError
 
-_ELASTIC_ONLY = ("rdzv-backend", "rdzv-endpoint", "rdzv-id", "rdzv-conf", "max-restarts")
-_DEVICE_COUNTS = ("auto", "cpu", "gpu", "xpu")
 _GRACE_SECONDS = 5
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-def run(options: Dict[str, str], target: List[str], arguments: List[str]) -> int:
-    try:
-        import torch.distributed
-    except ImportError as error:
-        raise UsageError(f"--nproc-per-node needs torch, which fails to import: {error}") from None
-    if not torch.distributed.is_available():
-        raise UsageError(f"torch {torch.__version__} was built without distributed support")
-    elastic = versions.torch_at_least(versions.ELASTIC_LAUNCHER)
-    flags = _launcher_flags(_checked(options, elastic))
-    runner.patch_children()
+def run(options: Dict[str, Optional[str]], target: List[str], arguments: List[str]) -> int:
+    """Start the ranks, and return the job's exit status."""
+    torch_launcher = launcher_options.torch_launcher()
+    elastic, options = torch_launcher.is_elastic(), dict(options)
+    options.pop("--use-env", None)
+    if not elastic:
+        options.pop("--standalone", None)  # one machine is its default
+        options["--use-env"] = None
+    if "--nproc-per-node" in options:
+        options["--nproc-per-node"] = _rank_count(str(options["--nproc-per-node"]), elastic)
+    if "--nnodes" in options:
+        options["--nnodes"] = _node_count(str(options["--nnodes"]), elastic)
     # The launcher runs "python -u" with whatever follows "--", so -m needs no option of its own.
-    command = ["--"] + target + arguments
-    if elastic:
-        sys.argv = ["torchrun"] + flags + command
-        return _run_torchrun()
-    sys.argv = ["torch.distributed.launch", "--use_env"] + flags + command
-    return _run_old_launcher()
+    command = ["--", *target, *arguments]
+    if _needs_a_port(launcher_options.parsed(options, command), options):
+        options["--master-port"] = str(free_port())
+    parsed = launcher_options.parsed(options, command)
+    if not 0 <= int(parsed.master_port or 0) <= 65535:
+        raise UsageError(f"--master-port must be at most 65535, not {parsed.master_port}")
+    _note_too_few_gpus(str(parsed.nproc_per_node))
+    exports.withdraw()
+    runner.patch_children()
+    return (_run_torchrun if elastic else _run_old_launcher)(torch_launcher.module(), parsed)
 
 
-def _checked(options: Dict[str, str], elastic: bool) -> Dict[str, str]:
-    options = dict(options)
-    count = options["nproc-per-node"] = options.get("nproc-per-node", "1").lower()
-    if not (count.isdecimal() and int(count) > 0) and not (elastic and count in _DEVICE_COUNTS):
-        raise UsageError(f"--nproc-per-node must be a whole number from 1, not {count!r}")
-    for name, value in options.items():
-        if name in _ELASTIC_ONLY and not elastic:
-            raise UsageError(f"--{name} needs torch {versions.dotted(versions.ELASTIC_LAUNCHER)}")
-        parts = value.split(":") if name == "nnodes" and elastic else [value]
-        numeric = name in ("nnodes", "node-rank", "master-port", "max-restarts")
-        if numeric and not all(part.isdecimal() for part in parts):
-            raise UsageError(f"--{name} must be a whole number, not {value!r}")
-    if options.get("nnodes", "1") in ("1", "1:1") and "rdzv-endpoint" not in options:
-        options.setdefault("master-addr", "127.0.0.1")
-        options.setdefault("master-port", str(free_port()))
-    return options
+def _pretended_gpus() -> Optional[int]:
+    """Return how many GPUs ``--cpu`` pretends to have, or None without it."""
+    if ENGINE.status()["cpu"].state != "applied":
+        return None
+    from ..fallbacks.cpu import gpus
+
+    return gpus.count()
 
 
-def _launcher_flags(options: Dict[str, str]) -> List[str]:
-    joiner = "-" if versions.torch_at_least(versions.DASHED_LAUNCHER_FLAGS) else "_"
-    return [f"--{name.replace('-', joiner)}={value}" for name, value in options.items()]
+def _rank_count(typed: str, elastic: bool) -> str:
+    import torch
+
+    count = typed.lower()
+    if count.isdecimal() and int(count) > 0:
+        return count
+    if count in ("gpu", "auto"):
+        gpus = _pretended_gpus() or (torch.cuda.is_available() and torch.cuda.device_count())
+        if gpus:
+            return str(gpus)
+        if count == "gpu":
+            raise UsageError("--nproc-per-node is gpu, but torch sees none; --cpu pretends some")
+    if not elastic and count in ("cpu", "auto"):
+        return str(os.cpu_count() or 1)
+    if elastic and (count in ("cpu", "auto") or hasattr(getattr(torch, count, 0), "device_count")):
+        return count
+    raise UsageError(
+        f"--nproc-per-node must be a whole number from 1, gpu, cpu or auto, not {typed!r}"
+    )
 
 
-def _run_torchrun() -> int:
-    importlib.import_module("torch.distributed.run").main()
+def _node_count(typed: str, elastic: bool) -> str:
+    parts = [int(part) if part.strip().isdecimal() else 0 for part in typed.split(":")]
+    if len(parts) > 2 or not 0 < parts[0] <= parts[-1]:
+        raise UsageError(f"--nnodes must be a whole number from 1, or MIN:MAX, not {typed!r}")
+    if parts[0] == parts[-1]:
+        return str(parts[0])
+    if not elastic:
+        raise UsageError(f"--nnodes={typed} needs torchrun, which came with torch 1.9")
+    return f"{parts[0]}:{parts[1]}"
+
+
+def _needs_a_port(parsed: argparse.Namespace, options: Dict[str, Optional[str]]) -> bool:
+    """Return whether this is one machine with no port chosen, by a flag or by a variable."""
+    chosen = "--master-port" in options or "PET_MASTER_PORT" in os.environ
+    return str(parsed.nnodes) in ("1", "1:1") and not chosen
+
+
+def _note_too_few_gpus(ranks: str) -> None:
+    chosen = number_in(settings.CPU_DEVICES)  # by default there is one for each rank
+    if chosen and ranks.isdecimal() and chosen < int(ranks) and _pretended_gpus():
+        cause = f"This machine runs {ranks} ranks, but --cpu-devices is {chosen}, and nccl needs a"
+        cause += " GPU for each rank."
+        fix = f"Use --nproc-per-node {chosen}, or --cpu-devices {ranks}."
+        finding = Finding.here("rendezvous", "more-ranks-than-gpus", cause, fix, EXPLAINED)
+        deliver(finding._replace(file=None, line=None))
+
+
+def _run_torchrun(torchrun: Any, parsed: argparse.Namespace) -> int:
+    from ..torch_api.libuv import do_without_libuv
+
+    do_without_libuv(Ledger())
+    try:
+        torchrun.run(parsed)
+    except (ValueError, AssertionError, ImportError) as error:  # a rank's failure is none of these
+        reason = " ".join(str(error).split())
+        raise UsageError(f"{launcher_options.name()} cannot do this: {reason}") from None
     return 0
 
 
-def _run_old_launcher() -> int:
-    """It waits for its ranks in order and ends none, so a failure can hang it or leave orphans."""
+def _run_old_launcher(launch: Any, parsed: argparse.Namespace) -> int:
+    """Run the launcher of torch 1.8 and earlier, and end the other ranks when one fails.
+
+    By itself it waits for its ranks in order, so a failure can hang it or leave orphans.
+    """
     ranks: List["subprocess.Popen[bytes]"] = []
 
     class Rank(subprocess.Popen):  # type: ignore[type-arg]
@@ -88,7 +136,8 @@ def _run_old_launcher() -> int:
                 time.sleep(0.05)
             return int(self.returncode)
 
-    launch: Any = importlib.import_module("torch.distributed.launch")
+    os.environ["LOCAL_WORLD_SIZE"] = str(parsed.nproc_per_node)
+    launch.parse_args = lambda: parsed
     launch.subprocess = types.SimpleNamespace(**dict(vars(subprocess), Popen=Rank))
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))

@@ -1,4 +1,4 @@
-"""The doctor's questions. Each runs in a process of its own, since any may hang or crash."""
+"""Each of the doctor's probes runs in a process of its own, since any may hang or crash."""
 
 import importlib
 import json
@@ -11,11 +11,12 @@ MARK = "ddp_compat probe: "
 
 
 def command(name: str, *arguments: str) -> List[str]:
+    """Return the command that runs a probe."""
     return [sys.executable, "-m", __spec__.name, name, *arguments]
 
 
 def answers_in(output: str) -> Dict[str, Any]:
-    """A probe reports as it goes, so what it learnt before a crash is kept."""
+    """Return what a probe reported. It reports as it goes, so a crash loses only the rest."""
     found: Dict[str, Any] = {}
     for line in output.splitlines():
         if line.startswith(MARK):

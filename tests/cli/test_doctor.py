@@ -19,11 +19,11 @@ def test_healthy():
 
 
 def test_each_problem_has_a_fix():
-    finished = shimmed(
-        "--doctor", CUDA_VISIBLE_DEVICES="[0,1]", RANK=2, WORLD_SIZE=2, MASTER_PORT="x"
-    )
+    variables = dict(RANK=2, WORLD_SIZE=2, MASTER_PORT="x", PMI_RANK=0, PMI_SIZE="")
+    finished = shimmed("--doctor", CUDA_VISIBLE_DEVICES="[0,1]", **variables)
     assert finished.status == 1 and "127.0.0.1: ok" in finished.out
-    assert finished.out.count("PROBLEM") == finished.out.count("  fix") == 3
+    assert finished.out.count("PROBLEM") == finished.out.count("  fix") == 4
+    assert "PMI_SIZE is ''" in finished.out
     assert "CUDA_VISIBLE_DEVICES=0,1" in finished.out
 
 

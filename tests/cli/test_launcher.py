@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from ..support.marks import posix
-from ..support.processes import ROOT, Python, free_port, shimmed, succeeds, wait_until
+from ..support.jobs import alone, run
+from ..support.marks import TORCH, posix, torch_from
+from ..support.processes import ROOT, Python, free_port, python, shimmed, succeeds, wait_until
 
 EXAMPLE = ROOT / "examples" / "cast_after_wrap.py"
 REPORTS = """
@@ -73,3 +74,84 @@ def test_no_process_is_left(script, ending):
             job.process.send_signal(ending)
         assert job.finish().status != 0
         assert wait_until(lambda: not any(map(is_alive, pids)), 10)
+
+
+def launcher_reads(commands):
+    """Return what torch's launcher would be given for each command, or the line of refusal."""
+    from ddp_compat.cli import launcher, options
+
+    launcher._run_torchrun = launcher._run_old_launcher = lambda module, parsed: vars(parsed)
+    found = []
+    for command in commands:
+        try:
+            read = options.parse(command.split())
+            found.append(launcher.run(read.launch, read.target, read.arguments))
+        except options.UsageError as error:
+            found.append(str(error))
+    return found
+
+
+def test_old_commands_are_read_as_typed():
+    table = {
+        "--nproc_per_node=2 --use_env t.py --lr 1": {"training_script_args": ["--lr", "1"]},
+        "--use-env --NPROC 3 t.py": {"nproc_per_node": 3, "training_script": "t.py"},
+        "--standalone --nnode=1:1 t.py": {"nnodes": 1},
+        "--nnodes 2 --node_rank 1 --master_p 7 t.py": {"node_rank": 1, "master_port": 7},
+        "-m --nproc_per_node 2 job": {"training_script": "-m", "training_script_args": ["job"]},
+        "--nproc_per_node 2 --module job": {"training_script_args": ["job"]},
+    }
+    if TORCH >= (1, 9):
+        table["--nnodes=1:4 --rdzv_backend c10d --rdzv-id=A_b t.py"] = {"rdzv_id": "A_b"}
+        table["-r3 -t 0:1 --log_dir L t.py"] = {"redirects": 3, "tee": "0:1", "log_dir": "L"}
+    for (command, wanted), found in zip(table.items(), alone(launcher_reads, list(table))):
+        assert isinstance(found, dict), (command, found)
+        assert [str(found[name]) for name in wanted] == list(map(str, wanted.values())), command
+
+
+def test_what_the_launcher_cannot_do_gets_one_line():
+    table = {
+        "--nproc-per-node 0 t.py": "whole number from 1",
+        "--nproc-per-node gpu t.py": "torch sees none",
+        "--nnodes 4:1 t.py": "--nnodes must",
+        "--node-rank x t.py": "invalid int value",
+        "--master-port 70000 t.py": "at most 65535",
+        "--master 1 t.py": "--master-addr, --master-port",
+        "--nnodes --standalone t.py": "needs a value",
+    }
+    if TORCH < (1, 9):
+        table.update({"--nnodes=1:4 t.py": "torch 1.9", "--rdzv_id=1 t.py": "launcher of torch 1."})
+    found = alone(launcher_reads, list(table), CUDA_VISIBLE_DEVICES="")
+    for words, line in zip(table.values(), found):
+        assert words in line and "\n" not in line
+
+
+@torch_from(1, 9)
+def test_a_rendezvous_that_torch_lacks(script):
+    finished = shimmed("--rdzv-backend", "bogus", script(""))
+    assert finished.status == 2 and "bogus" in finished.err.splitlines()[-1]
+    assert "Traceback" not in finished.err
+
+
+@torch_from(1, 13)
+def test_pretended_gpus_are_counted():
+    commands = ["--nproc-per-node gpu t.py", "--nproc-per-node auto t.py", "--nproc 4 t.py"]
+    variables = dict(DDP_COMPAT_ENABLE="cpu", DDP_COMPAT_CPU_DEVICES=3)
+    outcome = run(launcher_reads, commands, ranks=1, store=None, **variables)
+    assert [found["nproc_per_node"] for found in outcome.results[0]] == ["3", "3", "4"]
+    assert outcome.said("runs 4 ranks, but --cpu-devices is 3", "--nproc-per-node 3")
+
+
+@torch_from(2, 4)
+def test_torchrun_starts_on_a_build_without_libuv(script):
+    source = """
+        import sys, torch.distributed as dist
+        construct = dist.TCPStore.__init__
+        def as_on_windows(*args, use_libuv=True, **kwargs):
+            if use_libuv:
+                raise RuntimeError("use_libuv was requested but PyTorch was built without libuv")
+            construct(*args, use_libuv=False, **kwargs)
+        dist.TCPStore.__init__ = as_on_windows
+        from ddp_compat.cli.main import main
+        sys.exit(main(["--nproc-per-node=1", "-c", "print('started')"]))
+    """
+    assert "started" in succeeds(python(script(source))).out
