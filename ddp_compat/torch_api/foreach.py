@@ -22,7 +22,7 @@ unflatten = _torch._utils._unflatten_dense_tensors
 
 
 def copy_(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
-    """Copy each source into its target, casting as needed."""
+    """Copy each source into its target, with which it must share no memory."""
     if not targets:
         return
     if hasattr(torch, "_foreach_copy_"):

@@ -17,11 +17,12 @@ def batches(tensors: Iterable[Tensor]) -> Iterator[List[Any]]:
         batch: List[Tensor] = []
         elements = 0
         for tensor in alike:
-            if batch and elements + tensor.numel() > CHUNK_ELEMENTS:
+            size = tensor.numel()
+            if batch and elements + size > CHUNK_ELEMENTS:
                 yield batch
                 batch, elements = [], 0
             batch.append(tensor)
-            elements += tensor.numel()
+            elements += size
         yield batch
 
 
@@ -36,7 +37,7 @@ def chunks(batch: List[Tensor], *others: List[Tensor]) -> Iterator[List[List[Ten
         yield [batch, *others]
         return
     (large,) = batch
-    outermost = max(range(large.dim()), key=lambda d: (large.size(d) > 1, large.stride(d)))
+    outermost = max(range(large.dim()), key=lambda d: (large.shape[d] > 1, large.stride(d)))
     length = max(1, CHUNK_ELEMENTS * large.size(outermost) // large.numel())
     for views in zip(*(each[0].split(length, outermost) for each in (batch, *others))):
         yield from chunks(*([view] for view in views))

@@ -52,9 +52,11 @@ class FusedSGD(ForeachOptimizer):
             for weights, gradients in self._all_chunks(parameters):
                 self._update(group, weights, gradients, [], 0)
             return
-        new = [p for p in parameters if self.state[p].get(_BUFFER) is None]
-        known = [p for p in parameters if self.state[p].get(_BUFFER) is not None]
-        for these, share in ((new, 1), (known, 1 - group["dampening"])):
+        new: Tensors = []
+        known: Tensors = []
+        for parameter in parameters:
+            (new if self.state[parameter].get(_BUFFER) is None else known).append(parameter)
+        for these, share in ((new, 1), (known, 1 - group["dampening"])):  # the first is undampened
             for weights, gradients, buffers in self._all_chunks(these, _BUFFER):
                 self._update(group, weights, gradients, buffers, share)
 

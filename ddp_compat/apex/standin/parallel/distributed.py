@@ -147,7 +147,7 @@ def flat_dist_call(tensors: Iterable[Tensor], call: Any, extra_args: Any = None)
     """Run a collective in place, once for each dtype. An all-reduce gives the mean, not the sum."""
     with torch.no_grad():
         for alike in foreach.alike(tensors):
-            flat = foreach.flatten(alike)
+            flat = torch.cat([tensor.reshape(-1) for tensor in alike])
             call(flat, *(extra_args or ()))
             if call is dist.all_reduce:
                 flat /= dist.get_world_size()
