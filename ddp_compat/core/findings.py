@@ -3,9 +3,9 @@
 import logging
 import os
 import sys
-from typing import Hashable, Iterable, NamedTuple, Optional, Tuple, Type
+from typing import Hashable, Iterable, NamedTuple, Optional, Set, Tuple, Type
 
-from . import messages, settings
+from . import handover, messages, report, settings
 from .callsite import Line, user_line
 from .ledger import MEANT_FOR_THE_USER
 
@@ -16,6 +16,8 @@ WARNED = "warned"  # it has a mistake that we leave in place
 EXPLAINED = "explained"  # it waits, or has died, and this is why
 FAILED = "failed"  # a patch of ours has failed
 RAISED = "raised"  # the finding is part of an exception
+
+_delivered: Set[Hashable] = set()
 
 
 class _Fields(NamedTuple):
@@ -45,7 +47,7 @@ class Finding(_Fields):
     ) -> "Finding":
         """Make a finding about this rank and the user's current line, unless others are given."""
         file, line = at or user_line()
-        ranks = _this_rank() if ranks is None else sorted(ranks)
+        ranks = this_rank() if ranks is None else sorted(ranks)
         return cls(patch, kind, tuple(ranks), file, line, cause, fix, outcome, repair)
 
     def text(self) -> str:
@@ -59,13 +61,22 @@ class Finding(_Fields):
 def deliver(finding: Finding, once_for: Hashable = None) -> None:
     """Log the finding, or raise it in strict mode. Call this before making a repair.
 
-    It is logged once for each ``once_for``, which by default is its text.
+    It is logged once for each ``once_for``, which by default is its text. It also goes into the
+    report, and under our launcher it is the launcher that shows it, once for all ranks.
     """
     if finding.outcome in (REPAIRED, SUPPLIED, WARNED) and settings.strict():
-        raise as_error(finding._replace(repair="(Raised because strict mode is on.)"))
+        refused = finding._replace(outcome=RAISED, repair="(Raised because strict mode is on.)")
+        report.add(refused._asdict())
+        raise as_error(refused)
     level = logging.INFO if finding.outcome == SUPPLIED else logging.WARNING
-    key = None if once_for is None else (finding.kind, once_for)
-    messages.log_once(finding.patch, finding.text(), key, level)
+    key = (finding.patch, finding.text() if once_for is None else (finding.kind, once_for))
+    if key in _delivered:
+        return
+    _delivered.add(key)
+    report.add(finding._asdict())
+    message = messages.tagged(finding.patch, finding.text())
+    with handover.shown_by_launcher(finding._asdict(), message):
+        logging.getLogger("ddp_compat").log(level, "%s", message)
 
 
 def as_error(finding: Finding, kind: Type[Exception] = RuntimeError, lead: str = "") -> Exception:
@@ -90,7 +101,8 @@ def carried_by(error: BaseException) -> Optional[Finding]:
     return None if fields is None else Finding(*fields)
 
 
-def _this_rank() -> Tuple[int, ...]:
+def this_rank() -> Tuple[int, ...]:
+    """Return a tuple of this process's rank, or an empty one if it has none."""
     dist = sys.modules.get("torch.distributed")
     if dist is not None and getattr(dist, "is_initialized", bool)():
         return (dist.get_rank(),)

@@ -1,5 +1,128 @@
-"""UNWRITTEN."""
+"""check-files: warn when several ranks of one machine overwrite one file from the same line.
+
+Each writer signs a small list in the temporary folder. The store would not do: checkpoints are
+often saved last, when the rank that holds the store may be gone.
+"""
+
+import builtins
+import collections
+import contextlib
+import functools
+import glob
+import hashlib
+import os
+import pathlib
+import sys
+import tempfile
+import time
+from typing import Any, Counter, Set
+
+import torch
+
+from ...core.arguments import Args, Call, Kwargs
+from ...core.callsite import Line, module_of, stack, user_frame
+from ...core.findings import WARNED, Finding, deliver, this_rank
+from ...core.ledger import Ledger
+from ...core.wrapping import hidden_from_warnings
+
+_PREFIX = "ddp_compat-writers-"
+_WRITES_PER_LINE = 3  # later ones are not looked at
+_KEPT_SECONDS = 3600
+_APPEND = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0)
 
 
-def apply(module: object, ledger: object) -> None:
-    pass
+def apply(_: Any, ledger: Ledger) -> None:
+    """Watch ``torch.save``, ``open`` and ``Path.open``."""
+    writes = _Writes()
+
+    def save(original: Call, args: Args, kwargs: Kwargs) -> Any:
+        with ledger.contained():
+            writes.note(args[1] if len(args) > 1 else kwargs.get("f"))
+        return original(*args, **kwargs)
+
+    @hidden_from_warnings
+    def opening(original: Call, args: Args, kwargs: Kwargs) -> Any:
+        mode = args[1] if len(args) > 1 else kwargs.get("mode")
+        if isinstance(mode, str) and "w" in mode:
+            with ledger.contained():
+                writes.note(args[0] if args else kwargs.get("file"))
+        return original(*args, **kwargs)
+
+    ledger.wrap(torch, "save", save, also_in=[torch.serialization])
+    ledger.wrap(pathlib.Path, "open", opening)
+    ledger.set(builtins, "open", _Open(builtins.open, opening))
+
+
+class _Open:
+    """This stands in for ``open``. Like it, and unlike a function, it does not bind as a method."""
+
+    def __init__(self, original: Call, around: Call) -> None:
+        functools.update_wrapper(self, original)
+        self.__module__ = "builtins"  # where pickle finds it
+        self._original, self._around = original, around
+
+    @hidden_from_warnings
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._original, args, kwargs)
+
+    def __reduce__(self) -> str:
+        return "open"
+
+
+class _Writes:
+    def __init__(self) -> None:
+        self._started = time.time()  # a peer writes only once this rank has joined the job
+        self._counts: Counter[Line] = collections.Counter()
+
+    def note(self, file: Any) -> None:
+        """Warn if another rank has overwritten ``file`` from the user's current line."""
+        rank = this_rank()
+        if not rank or not isinstance(file, (str, os.PathLike)):
+            return
+        frame, name = user_frame(), os.fsdecode(file)
+        line, path = Line(frame.f_code.co_filename, frame.f_lineno), os.path.realpath(name)
+        special = name.startswith("/dev/std") or (os.path.exists(path) and not os.path.isfile(path))
+        if special or name.endswith(".lock") or _inside_torch(frame):
+            return
+        if not self._counts:
+            _remove_old_lists()
+        self._counts[line] += 1
+        ranks = self._sign(path, line, rank[0]) if self._counts[line] <= _WRITES_PER_LINE else set()
+        if len(ranks) > 1:
+            cause = f"Several ranks write {name}, and so overwrite or corrupt each other's work."
+            fix = (
+                "Write it under 'if dist.get_rank() == 0:', with dist.barrier() after that if the"
+                " others read it, or put the rank in its name."
+            )
+            finding = Finding.here("check-files", "shared-file", cause, fix, WARNED, ranks=ranks)
+            deliver(finding, once_for=line)
+
+    def _sign(self, path: str, line: Line, rank: int) -> Set[int]:
+        """Add this rank to the list of the file's writers, and return those of this job."""
+        name = _PREFIX + hashlib.sha256(os.fsencode(f"{path} {line}")).hexdigest()[:32]
+        try:
+            descriptor = os.open(os.path.join(tempfile.gettempdir(), name), _APPEND, 0o600)
+        except OSError:  # it is another user's
+            return set()
+        with os.fdopen(descriptor, "r+b", buffering=0) as signatures:
+            signatures.write(f"{time.time()} {rank}\n".encode())
+            signatures.seek(0)
+            rows = [row.split() for row in signatures.read().split(b"\n")[:-1]]
+        return {int(writer) for when, writer in rows if float(when) >= self._started}
+
+
+def _inside_torch(users: Any) -> bool:
+    """Return whether torch itself opens the file, for a cache or for the save that we have seen."""
+    for frame in stack(sys._getframe()):
+        if frame is users:
+            break
+        if module_of(frame).partition(".")[0] == "torch":
+            return True
+    return False
+
+
+def _remove_old_lists() -> None:
+    for path in glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), _PREFIX + "*")):
+        with contextlib.suppress(OSError):
+            if time.time() - os.lstat(path).st_mtime > _KEPT_SECONDS:
+                os.remove(path)

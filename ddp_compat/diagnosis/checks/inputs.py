@@ -1,0 +1,90 @@
+"""Warn when every rank trains on the same inputs.
+
+Each rank counts itself in the store under a digest of its first inputs. No rank waits for another,
+and the one that completes the count speaks for all.
+"""
+
+import contextlib
+import hashlib
+import os
+import weakref
+from typing import Any, List, Mapping, MutableMapping, Optional, Set, Tuple
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ...core.arguments import Args, Call, Kwargs
+from ...core.findings import WARNED, Finding, deliver
+from ...core.ledger import Ledger
+from ...torch_api import compiler, groups
+
+_COMPARED = 3  # passes in a row
+_GIVE_UP = 12  # inputs that never change are a benchmark's, or a whole graph
+_SAMPLED = 4096  # elements of a tensor, at most
+
+
+def watch(ledger: Ledger) -> None:
+    """Look at the first training passes of every wrapper."""
+    digests: MutableMapping[Any, Optional[List[str]]] = weakref.WeakKeyDictionary()
+    counted: Set[Tuple[Any, ...]] = set()
+
+    def look(wrapper: Any, inputs: Any) -> None:
+        seen, digests[wrapper] = digests.get(wrapper) or [], None
+        with contextlib.suppress(_Opaque):
+            seen.append(_digest(_describe(inputs)))
+            recent = seen[-_COMPARED:]
+            if len(recent) < _COMPARED or len(set(recent)) == 1:
+                digests[wrapper] = seen if len(seen) < _GIVE_UP else None
+            elif (id(wrapper.process_group), *recent) not in counted:  # as by a second model
+                counted.add((id(wrapper.process_group), *recent))
+                _compare(wrapper.process_group, recent)
+
+    def forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
+        wrapper = args[0]
+        if digests.get(wrapper, True) and wrapper.training and torch.is_grad_enabled():
+            with ledger.contained():
+                look(wrapper, [args[1:], kwargs])
+        return original(*args, **kwargs)
+
+    ledger.wrap(DistributedDataParallel, "forward", compiler.unless_compiling(forward))
+
+
+class _Opaque(Exception):
+    """An input is of a kind that we cannot compare, so it may be what differs."""
+
+
+def _describe(value: Any) -> Any:
+    if type(value) is torch.Tensor and value.layout == torch.strided:
+        if getattr(value, "is_nested", False) or value.device.type == "meta":
+            raise _Opaque
+        flat = value.detach().reshape(-1)
+        # The sum tells apart inputs that are mostly padding, which the sample may not.
+        return list(value.shape), flat[:: len(flat) // _SAMPLED + 1].tolist(), flat.sum().item()
+    if isinstance(value, Mapping):
+        return [(str(key), _describe(item)) for key, item in value.items()]
+    if isinstance(value, (list, tuple)):
+        return [_describe(item) for item in value]
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    raise _Opaque
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
+
+
+def _compare(group: Any, digests: List[str]) -> None:
+    ranks, store = groups.global_ranks(group), groups.default_store()
+    if store is None or ranks is None or len(ranks) < 2:
+        return
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # the launcher's store outlives one
+    if store.add("ddp_compat/inputs/" + _digest([attempt, ranks, digests]), 1) == len(ranks):
+        cause = (
+            f"Every rank gave the model the same inputs in {len(digests)} training passes in a"
+            " row, so the job does one rank's work several times over."
+        )
+        fix = (
+            "Give the DataLoader sampler=DistributedSampler(dataset) in place of shuffle=True, and"
+            " call its set_epoch. Split an IterableDataset by rank, and seed random inputs by rank."
+        )
+        deliver(Finding.here("check-data", "same-batches", cause, fix, WARNED, ranks=ranks))

@@ -1,0 +1,32 @@
+"""These functions know what ``torch.load`` accepts, and what ``load_state_dict`` reports."""
+
+from typing import Any, Mapping, Set
+
+import torch
+
+_DESCRIPTIONS = ("dtype", "device", "layout", "qscheme")
+
+
+def allowed_classes() -> Set[Any]:
+    """Return what the script or a library has declared safe to load."""
+    declared = getattr(torch.serialization, "get_safe_globals", list)()
+    return {entry[0] if isinstance(entry, tuple) else entry for entry in declared}
+
+
+def is_torch_data(value: Any) -> bool:
+    """Return whether this is one of torch's own tensors, storages, dtypes and the like."""
+    kind = type(value)
+    data = torch.is_tensor(value) or torch.is_storage(value) or kind.__name__ in _DESCRIPTIONS
+    return bool(data) and kind.__module__.partition(".")[0] == "torch"
+
+
+def took_any(result: Any, state: Mapping[str, Any]) -> bool:
+    """Return whether a lax load reports that it used a key, as it does if a hook renamed one."""
+    missing, unexpected = result or ((), ())
+    return len(unexpected) < len(state) and (bool(missing or unexpected) or _reports_lax_loads())
+
+
+def _reports_lax_loads() -> bool:
+    # torch 1.1 lists keys only with strict=True.
+    result = torch.nn.Module().load_state_dict({"probe": torch.empty(0)}, strict=False)
+    return bool(result and result.unexpected_keys)

@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+from ..support.advice import assert_cured
+from ..support.jobs import run
+from ..support.training import Model, Trainer, assert_as_if_fixed, assert_untouched, values
+
+ON = {"DDP_COMPAT_ENABLE": "module-prefix"}
+SHAPES = {
+    "plain": lambda model: model,
+    "wrapped": DDP,
+    "twice": lambda model: nn.DataParallel(nn.DataParallel(model)),
+}
+
+
+def resume(fixed, saved_as, loaded_as, options):
+    source = Trainer(DDP(Model())).train(2).model.module
+    torch.manual_seed(7)
+    model = copy.deepcopy(source)
+    for tensor in model.state_dict().values():
+        tensor.fill_(3)
+    state = (source if fixed else SHAPES[saved_as](source)).state_dict()
+    keys = list(state)
+    (model if fixed else SHAPES[loaded_as](model)).load_state_dict(state_dict=state, **options)
+    assert list(state) == keys and int(model.norm.num_batches_tracked) == 2
+    return Trainer(DDP(model.cpu())).train(2).record()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("wrapped", "plain", {}), ("plain", "wrapped", {}), ("twice", "wrapped", {"strict": False})],
+)
+def test_loads_as_if_corrected(arguments):
+    outcome = assert_as_if_fixed(resume, *arguments, **ON)
+    assert outcome.said(r"module-prefix\] On rank \d, \S+test_module_prefix.py:\d+: The checkpoint")
+
+
+def test_the_fault_strict_mode_and_the_fix():
+    arguments = "wrapped", "plain", {}
+    assert "Missing key(s)" in run(resume, False, *arguments).output
+    assert run(resume, False, *arguments, DDP_COMPAT_STRICT=1, **ON).said("strict mode")
+    assert_cured(resume, True, *arguments, **ON)
+
+
+class Versioned(nn.Linear):
+    _version = 7
+
+    def _load_from_state_dict(self, state, prefix, metadata, *rest):
+        self.loaded_version = metadata.get("version")
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+
+def inner_wrapper():
+    saved, model = nn.Sequential(DDP(Versioned(2, 2))), nn.Sequential(Versioned(2, 2))
+    model.load_state_dict(saved.state_dict())
+    return values(model.parameters()) == values(saved.parameters()), model[0].loaded_version
+
+
+def test_a_wrapped_part_keeps_its_version():
+    assert run(inner_wrapper, ranks=1, **ON).results == [(True, 7)]
+
+
+def look_alikes():
+    torch.manual_seed(0)
+    own_name = nn.ModuleDict({"module": nn.Linear(2, 2), "submodule": nn.Linear(2, 2)})
+    own_name.load_state_dict(copy.deepcopy(own_name).state_dict())
+    layer = nn.Linear(2, 2)
+    both = {**layer.state_dict(), **DDP(nn.Linear(2, 2)).state_dict()}
+    layer.load_state_dict(both, strict=False)
+    with pytest.raises(RuntimeError) as refused:  # more is wrong than the prefix
+        Model(spare=True).load_state_dict(DDP(Model()).state_dict())
+    return values(layer.parameters()), str(refused.value)
+
+
+def test_other_loads_are_left_alone():
+    assert_untouched(look_alikes, **ON)
