@@ -14,7 +14,7 @@ from ..core.ledger import Ledger
 
 
 class _ImportsTheShim:
-    """Unpickled by a spawned child before it imports the script."""
+    """A spawned child unpickles this before it imports the script."""
 
     def __reduce__(self) -> Tuple[Any, ...]:
         return importlib.import_module, ("ddp_compat",)
@@ -25,6 +25,7 @@ def _with_shim(original: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> 
 
 
 def run(command: List[str]) -> int:
+    """Run what follows ``python`` on a command line, and return the exit status."""
     Ledger().wrap(multiprocessing.spawn, "get_preparation_data", _with_shim)
     script = types.ModuleType("__main__")
     vars(script).update(__builtins__=sys.modules["builtins"], __annotations__={})

@@ -1,4 +1,4 @@
-"""``python -m ddp_compat`` and ``ddp-compat``."""
+"""This is the entry point of ``python -m ddp_compat`` and ``ddp-compat``."""
 
 import argparse
 import contextlib
@@ -14,6 +14,7 @@ from .options import UsageError, parse
 
 
 def main(arguments: Optional[List[str]] = None) -> int:
+    """Do what the command line asks, and return the exit status."""
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
         _export(options)
@@ -24,10 +25,14 @@ def main(arguments: Optional[List[str]] = None) -> int:
         if options.status:
             return _show_status()
         _check_target(options.target)
+        if options.report is not None:
+            _start_report(options.report)
         if options.launch:
-            from . import launcher
+            from . import launcher, summary
 
-            return launcher.run(options.launch, options.target, options.arguments)
+            return summary.after(
+                lambda: launcher.run(options.launch, options.target, options.arguments)
+            )
     except UsageError as error:
         print(f"ddp_compat: {error}", file=sys.stderr)
         return 2
@@ -64,6 +69,24 @@ def _check_target(target: List[str]) -> None:
         raise UsageError("no script to run (see --help)")
     if len(target) == 1 and target != ["-"] and not os.path.exists(target[0]):
         raise UsageError(f"can't open file {target[0]!r}: there is no such file")
+
+
+def _start_report(typed: str) -> None:
+    from ..core import report
+
+    path = os.path.realpath(os.path.expanduser(typed.strip()))
+    try:
+        if typed.strip().endswith(("/", os.sep)) or (
+            os.path.exists(path) and not os.path.isfile(path)
+        ):
+            raise OSError(0, "it is not a regular file")
+        if path.endswith(".py"):
+            raise OSError(0, "it is a script, and --report takes the name of a JSON file")
+        if os.path.exists(path) and not os.access(path, os.W_OK):
+            raise OSError(0, "it is read-only")
+        report.start(path)
+    except OSError as error:
+        raise UsageError(f"can't write the report to {typed!r}: {error.strerror}") from None
 
 
 def _show_status() -> int:

@@ -13,7 +13,7 @@ _STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "star
 
 
 def patch_children() -> None:
-    """From now on, every process of this Python installation starts with the patches on."""
+    """Have every later child of this Python installation start with the patches on."""
     inherited = os.environ.get("PYTHONPATH", "")
     if _STARTUP_FOLDER not in inherited.split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, inherited]))
@@ -21,6 +21,7 @@ def patch_children() -> None:
 
 
 def run(command: List[str]) -> int:
+    """Run what follows ``python`` on a command line, in place of this process where possible."""
     patch_children()
     if sys.flags.ignore_environment or sys.flags.no_site:
         from . import in_process
@@ -34,7 +35,7 @@ def run(command: List[str]) -> int:
 
 
 def _interpreter_flags() -> List[str]:
-    """What stood between ``python`` and ``-m ddp_compat``."""
+    """Return what stood between ``python`` and ``-m ddp_compat``."""
     words = iter(_original_argv()[1:])
     flags = []
     for word in words:

@@ -5,7 +5,9 @@ Every Python process under the runner loads this file. The known errors load onl
 """
 
 import atexit
+import os
 import sys
+import time
 
 from ..core.wrapping import hidden_from_warnings
 
@@ -22,7 +24,12 @@ def apply(_: "Any", ledger: "Ledger") -> None:
 
     def at_exit() -> None:
         with ledger.contained():
-            _explain(_error_that_ended_the_interpreter())
+            error = _error_that_ended_the_interpreter()
+            if error is None and "RANK" in os.environ and "torch.distributed" in sys.modules:
+                from ..core import findings, handover
+
+                handover.send(handover.END, ranks=findings.this_rank())
+            _explain(error)
 
     atexit.register(at_exit)
     ledger.on_undo(lambda: atexit.unregister(at_exit))
@@ -31,9 +38,10 @@ def apply(_: "Any", ledger: "Ledger") -> None:
 
 def _explain(error: "Optional[BaseException]") -> None:
     if isinstance(error, Exception):
+        when = time.time()  # before the import, which may take one rank longer than another
         from .errors import explain
 
-        explain(error)
+        explain(error, when)
 
 
 def _error_that_ended_the_interpreter() -> "Optional[BaseException]":

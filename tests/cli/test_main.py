@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from ddp_compat.patches import PATCHES
+
 from ..support.processes import shimmed, succeeds
 
 SHOW_OFF = """import ddp_compat
@@ -48,4 +50,5 @@ def test_version():
 def test_status():
     out = succeeds(shimmed("--disable", "drift", "--status")).out
     assert re.search(r"recast +applied .*torch \d", out) and re.search("drift +off", out)
-    assert re.search("dist-guard +not needed +this torch has", out) and len(out.splitlines()) == 11
+    assert re.search("dist-guard +not needed +this torch has", out)
+    assert [line.split()[0] for line in out.splitlines()] == [patch.name for patch in PATCHES]

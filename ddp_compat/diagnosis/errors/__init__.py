@@ -1,25 +1,56 @@
 """Each module here holds a table of known errors. The first row that fits explains a crash."""
 
+import os
+import re
+
+from ...core import handover, messages, report
 from ...core.callsite import module_of
-from ...core.findings import EXPLAINED, Finding, carried_by, deliver
-from . import apex, ddp, devices, launch, old_code
+from ...core.findings import EXPLAINED, Finding, carried_by, deliver, this_rank
+from . import apex, collectives, ddp, devices, launch, old_code
 from .known import Crash
 
-KNOWN_ERRORS = (*apex.ROWS, *launch.ROWS, *devices.ROWS, *old_code.ROWS, *ddp.ROWS)
+KNOWN_ERRORS = (
+    *apex.ROWS,
+    *launch.ROWS,
+    *devices.ROWS,
+    *old_code.ROWS,
+    *ddp.ROWS,
+    *collectives.ROWS,
+)
+_LONGEST_QUOTE = 200
 
 
-def explain(error: BaseException) -> None:
-    """Deliver a finding about the error, if it is a known one that does not carry its own."""
-    if carried_by(error) is not None:
-        return
-    crash = Crash(error)
-    if _quotes_a_child(crash):
+def explain(error: BaseException, when: float = 0.0) -> None:
+    """Deliver a finding about the error, if it is a known one that does not carry its own.
+
+    Our launcher hears of every error, with the time ``when`` it ended the process.
+    """
+    crash, carried = Crash(error), carried_by(error)
+    _tell_launcher(crash, when)
+    if carried is not None:
+        report.add(carried._asdict())
+    if carried is not None or _quotes_a_child(crash):
         return
     for row in KNOWN_ERRORS:
         found = row.explain(crash)
         if found is not None:
-            deliver(Finding.here(row.patch, row.kind, *found, EXPLAINED, at=crash.line))
+            finding = Finding.here(row.patch, row.kind, *found, EXPLAINED, at=crash.line)
+            deliver(finding if crash.line else finding._replace(file=None, line=None))
             return
+
+
+def _tell_launcher(crash: Crash, when: float) -> None:
+    carried, quote = carried_by(crash.error), crash.text.splitlines()[0]
+    handover.send(
+        handover.CRASH,
+        time=when,
+        attempt=int(os.environ.get("TORCHELASTIC_RESTART_COUNT") or 0),
+        ranks=this_rank(),
+        line=crash.line and str(crash.line),
+        error=quote if len(quote) <= _LONGEST_QUOTE else quote[:_LONGEST_QUOTE] + "...",
+        carried=carried and messages.tagged(carried.patch, carried._replace(ranks=()).text()),
+        lost_peer=bool(re.search(collectives.LOST_PEER, crash.text)),
+    )
 
 
 def _quotes_a_child(crash: Crash) -> bool:

@@ -1,0 +1,129 @@
+"""Follow the ranks' notes while the launcher runs, and end a failed job with its first cause."""
+
+import math
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+from typing import Callable, Dict, List, Optional, Tuple
+
+from ..core import handover, messages
+from ..core.handover import Note
+from ..diagnosis.errors.collectives import SIGNAL_HINTS
+from .options import UsageError
+from .screen import Message, Screen
+
+_POLL_SECONDS = 0.1
+_SUMMARY_SECONDS = 10.0  # the explanation of a rank's crash waits so long for the summary
+_OTHERS_SHOWN = 3
+
+
+def after(launch: Callable[[], int]) -> int:
+    """Call ``launch``, which runs the ranks, and return its exit status."""
+    with tempfile.TemporaryDirectory(prefix="ddp_compat-") as folder:
+        handover.invite(folder)
+        job, over = _Job(folder), threading.Event()
+        follower = threading.Thread(target=job.follow, args=(over,), daemon=True)
+        follower.start()
+        status, exit_codes = 0, {}
+        try:
+            status = launch()
+        except UsageError:
+            raise
+        except Exception as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+            failures = getattr(error, "failures", {})  # of torchrun's ChildFailedError
+            status, exit_codes = 1, {rank: each.exitcode for rank, each in failures.items()}
+        finally:
+            over.set()
+            follower.join()
+            job.finish(status != 0, exit_codes)
+    return status
+
+
+class _Job:
+    def __init__(self, folder: str) -> None:
+        self._reader = handover.Reader(folder)
+        self._screen = Screen()
+        self._crashes: Dict[int, Note] = {}  # by process id, as are the explanations
+        self._explanations: Dict[int, Message] = {}
+
+    def follow(self, over: threading.Event) -> None:
+        """Show findings as they come, until ``over`` is set."""
+        while not over.wait(_POLL_SECONDS):
+            self._read()
+            self._screen.show_due(time.monotonic())
+
+    def finish(self, failed: bool, exit_codes: Dict[int, int]) -> None:
+        """Show what is left, and then the summary if a rank has failed."""
+        self._read()
+        crashes = self._distinct_crashes() if failed else []
+        death = _death(exit_codes, list(self._crashes.values()))
+        explanation: Optional[Message] = None
+        if crashes and not (death and crashes[0]["lost_peer"]):
+            explanation = self._explanations.get(crashes[0]["pid"])
+            first = _describe(crashes.pop(0), in_full=True)
+        else:
+            first = death
+        if explanation:
+            explanation.due = math.inf
+        self._screen.show_due(math.inf)
+        if not first:
+            return
+        earlier = [
+            each.label() for each in self._screen.messages.values() if each is not explanation
+        ]
+        lines = ["", "ddp_compat: the job failed."]
+        lines += [f"Reported above: {messages.some_of(earlier)}."] if earlier else []
+        lines += [f"Also failed: {_describe(crash)}" for crash in crashes[:_OTHERS_SHOWN]]
+        lines += [f"First cause: {first}", *([explanation.text()] if explanation else [])]
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+    def _read(self) -> None:
+        for note in self._reader.new_notes():
+            if note["type"] == handover.CRASH:
+                self._crashes[note["pid"]] = note
+            elif note["type"] == handover.MESSAGE:
+                if note["pid"] in self._crashes and note["parent"] == os.getpid():
+                    self._explanations[note["pid"]] = self._screen.add(note, _SUMMARY_SECONDS)
+                else:
+                    self._screen.add(note)
+
+    def _distinct_crashes(self) -> List[Note]:
+        """Return the last attempt's crashes, the first cause first, and alike ones merged."""
+        notes = list(self._crashes.values())
+        # A rank's own child may have failed long ago, without harm.
+        notes = [note for note in notes if note["parent"] == os.getpid()] or notes
+        attempt = max((note["attempt"] for note in notes), default=0)
+        merged: Dict[Tuple[str, str, bool], Note] = {}
+        for note in sorted(notes, key=lambda note: (note["lost_peer"], note["time"])):
+            if note["attempt"] == attempt:
+                key = note["line"], note["error"].partition(":")[0], note["lost_peer"]
+                merged.setdefault(key, dict(note, ranks=set()))["ranks"].update(note["ranks"])
+        return list(merged.values())
+
+
+def _describe(crash: Note, in_full: bool = False) -> str:
+    place = [messages.ranks_text(crash["ranks"])] if crash["ranks"] else []
+    place += [crash["line"]] if crash["line"] else []
+    if crash["lost_peer"]:
+        return f"{', '.join(place)}: another rank closed its connection."
+    if in_full and crash["carried"]:
+        return f"{', '.join(place)}: {crash['error'].partition(':')[0]}\n{crash['carried']}"
+    return f"{', '.join(place)}: {crash['error']}"
+
+
+def _death(exit_codes: Dict[int, int], crashes: List[Note]) -> str:
+    """Describe a rank that failed without a traceback, unless the launcher ended it."""
+    crashed = {rank for crash in crashes for rank in crash["ranks"]}
+    codes = {r: c for r, c in exit_codes.items() if r not in crashed and c != -signal.SIGTERM}
+    if not codes:
+        return ""
+    code = min(codes.values())  # a signal before a status
+    ranks = messages.ranks_text(rank for rank in codes if codes[rank] == code)
+    name = next((each.name for each in signal.Signals if each == -code), None)
+    if name is None:
+        return f"{ranks} exited with status {code}."
+    return f"{ranks} died of {name}. {SIGNAL_HINTS.get(name, '')}".strip()

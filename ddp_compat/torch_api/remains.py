@@ -1,0 +1,119 @@
+"""Read what torch left in the frames of a traceback. This file does not import torch."""
+
+import gc
+import inspect
+import sys
+from types import FrameType
+from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
+
+from ..core.callsite import module_of
+
+Frames = Sequence[FrameType]
+Variables = Dict[str, Any]
+
+_DDP = "torch.nn.parallel.distributed"
+_C10D = "torch.distributed.distributed_c10d"
+
+
+def _variables(frames: Frames, module: str, function: Optional[str] = None) -> Optional[Variables]:
+    for frame in frames:
+        if module_of(frame) == module and function in (None, frame.f_code.co_name):
+            return dict(frame.f_locals)
+    return None
+
+
+def wrappers(frames: Frames) -> List[Any]:
+    """Return the DDP wrapper that raised or, since a backward pass names none, every live one."""
+    if _DDP not in sys.modules:
+        return []
+    kind = sys.modules[_DDP].DistributedDataParallel
+    raised = [frame.f_locals.get("self") for frame in frames if module_of(frame) == _DDP]
+    found = [each for each in raised if isinstance(each, kind)][-1:]
+    # isinstance would ask each object for its __class__, which wakes lazy proxies.
+    found = found or [each for each in gc.get_objects() if issubclass(type(each), kind)]
+    return [each for each in found if "reducer" in vars(each)]
+
+
+def module_being_wrapped(frames: Frames) -> Any:
+    """Return the module that DDP's constructor was given, or None if it did not raise."""
+    return (_variables(frames, _DDP, "__init__") or {}).get("module")
+
+
+def reduced_parameters(module: Any) -> List[Tuple[str, Any]]:
+    """Return the named parameters in the order of the reducer's indices."""
+    ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
+    return [(n, p) for n, p in module.named_parameters() if p.requires_grad and n not in ignored]
+
+
+def indices_hold(wrapper: Any) -> bool:
+    """Return whether the model has as many trained parameters as its reducer."""
+    count = len(reduced_parameters(wrapper.module))
+    return count == len(wrapper.reducer.get_backward_stats()) or [count] == [
+        len(replica)
+        for replica in wrapper.reducer.get_backward_stats()
+        if isinstance(replica, list)
+    ]
+
+
+def version(tensor: Any) -> int:
+    """Return the count of in-place changes that autograd's errors quote."""
+    return int(tensor._version)
+
+
+def broadcast_spoils_buffers(wrapper: Any) -> bool:
+    """Return whether the wrapper's broadcast of buffers counts as an in-place change."""
+    sync = getattr(getattr(type(wrapper), "_sync_buffers", None), "__code__", None)
+    hidden = sync is not None and "_unsafe_preserve_version_counter" in sync.co_names
+    return bool(wrapper.broadcast_buffers) and not hidden
+
+
+def used_reentrant_checkpoint(frames: Frames) -> bool:
+    """Return whether the backward pass that raised went through a reentrant checkpoint."""
+    return any("Checkpoint" in type(node).__name__ for node in _graph(frames))
+
+
+def has_non_reentrant_checkpoint() -> bool:
+    """Return whether ``torch.utils.checkpoint`` takes ``use_reentrant``."""
+    from torch.utils.checkpoint import checkpoint
+
+    return "use_reentrant" in inspect.signature(checkpoint).parameters
+
+
+def _graph(frames: Frames) -> Iterator[Any]:
+    roots = (_variables(frames, "torch.autograd", "backward") or {}).get("tensors", ())
+    pending, seen = [getattr(root, "grad_fn", None) for root in roots], {None}
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            pending += [following for following, _ in node.next_functions]
+
+
+def collective(frames: Frames) -> Optional[str]:
+    """Return the name of the function of ``torch.distributed`` that raised, if one did."""
+    return next((frame.f_code.co_name for frame in frames if module_of(frame) == _C10D), None)
+
+
+def collective_arguments(frames: Frames) -> List[Any]:
+    """Return the tensors that the collective was given, alone or in lists."""
+    values = (_variables(frames, _C10D) or {}).values()
+    flat = [each for value in values for each in (value if type(value) is list else [value])]
+    return [each for each in flat if isinstance(each, sys.modules["torch"].Tensor)]
+
+
+def failed_lookup(frames: Frames) -> Optional[Tuple[Any, str]]:
+    """Return the module and the name, if ``nn.Module`` found no such attribute."""
+    given = _variables(frames[-1:], "torch.nn.modules.module", "__getattr__")
+    return (given["self"], given["name"]) if given else None
+
+
+def failed_state_dict(frames: Frames) -> Optional[Tuple[Any, Any]]:
+    """Return the module and the state dict, if ``load_state_dict`` refused it."""
+    given = _variables(frames[-1:], "torch.nn.modules.module", "load_state_dict")
+    return (given["self"], given["state_dict"]) if given else None
+
+
+def file_being_loaded(frames: Frames) -> Any:
+    """Return the path or the file that ``torch.load`` was given, or None if it did not raise."""
+    return (_variables(frames, "torch.serialization", "load") or {}).get("f")
