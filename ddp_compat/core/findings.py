@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from typing import Hashable, Iterable, NamedTuple, Optional, Set, Tuple, Type
+from typing import Hashable, Iterable, NamedTuple, Optional, Tuple, Type
 
 from . import handover, messages, report, settings
 from .callsite import Line, user_line
@@ -16,8 +16,6 @@ WARNED = "warned"  # it has a mistake that we leave in place
 EXPLAINED = "explained"  # it waits, or has died, and this is why
 FAILED = "failed"  # a patch of ours has failed
 RAISED = "raised"  # the finding is part of an exception
-
-_delivered: Set[Hashable] = set()
 
 
 class _Fields(NamedTuple):
@@ -69,14 +67,13 @@ def deliver(finding: Finding, once_for: Hashable = None) -> None:
         report.add(refused._asdict())
         raise as_error(refused)
     level = logging.INFO if finding.outcome == SUPPLIED else logging.WARNING
-    key = (finding.patch, finding.text() if once_for is None else (finding.kind, once_for))
-    if key in _delivered:
+    key = finding.text() if once_for is None else (finding.kind, once_for)
+    if (finding.patch, key) in messages._logged:
         return
-    _delivered.add(key)
     report.add(finding._asdict())
     message = messages.tagged(finding.patch, finding.text())
     with handover.shown_by_launcher(finding._asdict(), message):
-        logging.getLogger("ddp_compat").log(level, "%s", message)
+        messages.log_once(finding.patch, finding.text(), key, level)
 
 
 def as_error(finding: Finding, kind: Type[Exception] = RuntimeError, lead: str = "") -> Exception:

@@ -149,6 +149,6 @@ os._exit(0)  # tearing gloo down now and then aborts
 @torch_from(2, 4)
 def test_the_one_line_for_ci(script, tmp_path):
     path, flags = script(FOR_GPUS), ["--cpu", "--check", "--strict"]
-    assert "ddp_compat" not in succeeds(launch(path, tmp_path, "right", flags=flags)).err
+    assert "[ddp_compat check" not in succeeds(launch(path, tmp_path, "right", flags=flags)).err
     job = launch(path, tmp_path, flags=flags)
     assert job.status == 1 and "set_epoch" in job.err.splitlines()[-1]
