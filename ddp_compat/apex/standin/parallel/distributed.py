@@ -64,7 +64,7 @@ class _LateReduction:
         if ready:
             with autograd.requiring_grad(ready):
                 handles = [autograd.handle_on(parameter) for parameter in ready]
-            ddp.arm(wrapper, handles)
+                ddp.arm(wrapper, handles)  # as after a forward pass, with gradients enabled
             autograd.fire(ready, handles)
 
 
