@@ -1,5 +1,6 @@
 import os
 import pathlib
+import socket
 
 import pytest
 import torch
@@ -67,6 +68,12 @@ def use_a_group(steps):
     for step in steps:
         if step == "file":
             dist.init_process_group("gloo", pathlib.Path("store").absolute().as_uri())
+        elif step == "taken port":
+            with socket.socket() as taken:
+                taken.bind(("127.0.0.1", 0))
+                taken.listen()
+                method = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
+                dist.init_process_group("gloo", method, rank=0, world_size=1)
         elif step in ("gloo", "nccl"):
             dist.init_process_group(step)
         else:
@@ -81,6 +88,7 @@ def use_a_group(steps):
         ["gloo"],
         ["nccl"],
         ["file"],
+        ["taken port"],
         ["barrier", "gloo", "destroy_process_group", "gloo"],
         ["destroy_process_group"],
     ],

@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from ...core.arguments import Args, Call, Kwargs, by_name
 from ...core.ledger import Ledger
-from ...launch.address import Unusable, requested
+from ...launch.address import Unusable, free_port, requested
 from ...launch.world import sign_of_several_ranks
 from ...torch_api import groups, one_rank
 
@@ -41,7 +41,7 @@ class _ImplicitGroup:
             atexit.register(self._destroy)  # torch can abort at exit while a group is alive
 
     def around_init(self, init: Call, args: Args, kwargs: Kwargs) -> Any:
-        """Supply the rank, the world size and a back end that is there."""
+        """Supply the rank, the world size, and an address and a back end that work here."""
         arguments = by_name(init, args, kwargs)
         request = None if arguments is None else requested(arguments)
         if arguments is None or request is None or not _is_world_of_one(request[1]):
@@ -53,6 +53,9 @@ class _ImplicitGroup:
         if url.scheme != "env":
             alone = {"rank": 0, "world_size": 1}
             arguments.update({name: alone[name] for name in alone if name not in given})
+        if url.scheme == "tcp" and "TORCHELASTIC_USE_AGENT_STORE" not in os.environ:
+            # The script may name a host of its cluster, and nobody else has to find this rank.
+            arguments["init_method"] = url._replace(netloc=f"127.0.0.1:{free_port()}").geturl()
         wants_nccl = "nccl" in str(arguments.get("backend")).lower()
         if wants_nccl and not (dist.is_nccl_available() and torch.cuda.is_available()):
             arguments["backend"] = "gloo"
