@@ -5,7 +5,8 @@ from setuptools import find_packages, setup
 
 HERE = pathlib.Path(__file__).parent
 INIT = (HERE / "ddp_compat" / "__init__.py").read_text(encoding="utf-8")
-PARSERS = ["absl-py", "click", "fire", "hydra-core", "typer"]  # the tests of local-rank use them
+# The tests of local-rank use these. On Python 3.6, hydra installs and then stops pytest.
+PARSERS = ["absl-py", "click", "fire", "hydra-core; python_version >= '3.8'", "typer"]
 
 setup(
     name="ddp_compat",
