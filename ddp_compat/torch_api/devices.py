@@ -21,7 +21,10 @@ GPU_ONLY_MODULES = (
     "torch.nn.parallel.data_parallel",
     "torch.nn.parallel.parallel_apply",
     "torch.random",
+    "torch.testing._internal",  # its decorators skip a test for want of GPUs
 )
+# These need streams or ask for nccl, but must know where a tensor really is.
+DDP_MODULES = ("torch.nn.parallel.distributed", "torch.distributed.algorithms.ddp_comm_hooks.")
 MODULE_CASTS = "torch.nn.modules.module"  # it passes the script's device on to each tensor
 RNN_FUNCTIONS = torch._VF  # type: ignore[attr-defined]
 DDP_REFUSES_SYNC_BATCH_NORM = "_passing_sync_batchnorm_handle"

@@ -11,36 +11,39 @@ from ...torch_api import compiler, devices
 _SEE_THE_TRUTH = ("torch", "functorch", "ddp_compat")
 
 
-class _SeesGpus(Dict[Optional[str], bool]):
+class _Audience(Dict[Optional[str], bool]):
     """This maps a module's name to whether it is shown GPUs. Generated code has no name."""
+
+    def __init__(self, *parts_of_torch: str) -> None:
+        self._parts_of_torch = parts_of_torch
 
     def __missing__(self, name: Optional[str]) -> bool:
         self[name] = name is not None and (
-            name.partition(".")[0] not in _SEE_THE_TRUTH
-            or name.startswith(devices.GPU_ONLY_MODULES)
+            name.partition(".")[0] not in _SEE_THE_TRUTH or name.startswith(self._parts_of_torch)
         )
         return self[name]
 
 
-_sees_gpus = _SeesGpus()
+_sees_gpus = _Audience(*devices.GPU_ONLY_MODULES)
+_sees_cuda_api = _Audience(*devices.GPU_ONLY_MODULES, *devices.DDP_MODULES)
+_chooses_devices = _Audience(*devices.GPU_ONLY_MODULES, devices.MODULE_CASTS)
 
 # How far the asking frame is from the function that wants to know.
 DIRECT = 1
 THROUGH_WRAPPER = 2  # from an ``around`` function
 
 
-def sees_gpus(distance: int) -> bool:
+def sees_gpus(distance: int, audience: _Audience = _sees_gpus) -> bool:
     """Return whether the code that called our caller is to be shown GPUs."""
     try:
-        return _sees_gpus[sys._getframe(distance + 1).f_globals.get("__name__")]
+        return audience[sys._getframe(distance + 1).f_globals.get("__name__")]
     except ValueError:  # C++ is asking, from a thread of its own
         return False
 
 
 def speaks_for_script() -> bool:
     """Return whether the device given to an ``around`` function is one that the script chose."""
-    name = sys._getframe(THROUGH_WRAPPER + 1).f_globals.get("__name__")
-    return _sees_gpus[name] or name == devices.MODULE_CASTS
+    return sees_gpus(THROUGH_WRAPPER + 1, _chooses_devices)
 
 
 def show(
@@ -66,7 +69,7 @@ def _shown(name: str, pretended: Any) -> property:
     shown = [pretended]
 
     def read(module: Any) -> Any:
-        if sees_gpus(DIRECT):
+        if sees_gpus(DIRECT, _sees_cuda_api):
             return shown[0]
         try:
             return vars(module)[name]

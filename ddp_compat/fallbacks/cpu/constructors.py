@@ -6,7 +6,7 @@ import torch
 
 from ...core.ledger import Ledger
 from ...torch_api import devices
-from . import callers, gpus, placement
+from . import callers, gpus, placement, streams
 
 _Device, _Generator = torch.device, torch.Generator
 
@@ -68,6 +68,7 @@ class _GpuGenerator(_Generator):
 def apply(ledger: Ledger) -> None:
     """Show the look-alikes, that of ``torch.device`` only where it is needed."""
     shown: Dict[str, Any] = {"Generator": Generator, "get_default_device": _default_device}
+    shown.update(Stream=streams.Stream, Event=streams.DeviceEvent)
     if not _index_means_cuda():
         shown["device"] = device
     devices.alias_in_script_annotations(ledger, {device: _Device, Generator: _Generator})

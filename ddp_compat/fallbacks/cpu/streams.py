@@ -35,6 +35,13 @@ class Event:
         pass
 
 
+class DeviceEvent(Event):
+    """This has the signature of ``torch.Event``."""
+
+    def __init__(self, device: Any = None, *, enable_timing: bool = False, **kwargs: Any) -> None:
+        super().__init__(enable_timing)
+
+
 class Stream:
     """This can be made the current stream of its GPU, and is always idle."""
 
