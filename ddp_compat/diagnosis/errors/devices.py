@@ -17,12 +17,17 @@ _NO_CUDA = (
     r"|deserialize object on a CUDA device|has no attribute '_cuda_\w+'|dummy base class \w+"
     r"|torch\.cuda\.\w+ (is )?not (available|enabled)|arguments from the '(Sparse)?CUDA' backend"
     r"|Cannot access accelerator device|torch\.cuda\.\w+ requires CUDA|If capturable=True"
-    r"|Subgroups can only be created when CUDA is available"
+    r"|Subgroups can only be created when CUDA is available|FSDP needs a non-CPU accelerator"
     r"|DistributedDataParallel device_ids and output_device arguments only work with"
     r"|SyncBatchNorm (layers only work with GPU|expected input tensor to be on GPU)"
 )
 _NO_NCCL = r"doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
-_ASKS_FOR_GPU = re.compile(r"\bassert\b(?!\s+not\b).*(cuda\.(is_available|device_count)|\.is_cuda)")
+# The line before the one that failed, and that line.
+_CHECKS_FOR_GPU = re.compile(
+    r"\n\s*assert\s+(?!not\b).*(cuda\.(is_available|device_count)|\.is_cuda)"
+    r"|if not torch\.cuda\.is_available\(\):\s*raise\b"
+    r"|\n.*[%/]\s*torch\.cuda\.device_count\(\)"
+)
 _EXTENSION = (
     r"(?i)must be a CUDA tensor|not compiled with (GPU|CUDA) support|not implemented on (the )?CPU"
     r"|CUDA_HOME environment variable|lib(cuda|cudart|c10_cuda|torch_cuda\w*|cublas)\.so"
@@ -59,9 +64,17 @@ def _needs_nccl(crash: Crash) -> Optional[CauseAndFix]:
     return _without_gpu("GPUs for its nccl back end", crash)
 
 
-def _asserts_gpu(crash: Crash) -> Optional[CauseAndFix]:
-    asks = crash.line is not None and _ASKS_FOR_GPU.search(linecache.getline(*crash.line))
-    return _needs_cuda(crash) if asks else None
+def _checked_for_gpu(crash: Crash) -> Optional[CauseAndFix]:
+    if crash.line is None:
+        return None
+    file, number = crash.line
+    before, failed = (linecache.getline(file, at).rstrip() for at in (number - 1, number))
+    raised_there = crash.frames[-1].f_code.co_filename == file
+    return (
+        _needs_cuda(crash)
+        if raised_there and _CHECKS_FOR_GPU.search(f"{before}\n{failed}")
+        else None
+    )
 
 
 def _beyond_rehearsal(what: str) -> Optional[CauseAndFix]:
@@ -84,7 +97,7 @@ def _reached_cuda(crash: Crash) -> Optional[CauseAndFix]:
 ROWS = (
     KnownError("nccl-without-gpu", _NO_NCCL, _needs_nccl),
     KnownError("cuda-without-gpu", _NO_CUDA, _needs_cuda),
-    KnownError("cuda-without-gpu", "^AssertionError", _asserts_gpu),
+    KnownError("cuda-without-gpu", "^(?!Name|Attribute|Key|Type)", _checked_for_gpu),
     KnownError("needs-real-gpu", _EXTENSION, _extension, "cpu"),
     KnownError("needs-real-gpu", f"{_NO_CUDA}|{_NO_NCCL}", _reached_cuda, "cpu"),
 )

@@ -8,7 +8,8 @@ from ...core.arguments import Call
 from ...core.ledger import Ledger
 from ...torch_api import compiler, devices
 
-_SEE_THE_TRUTH = ("torch", "functorch", "ddp_compat")
+# torchvision's codecs would hand a tensor that they take for a GPU's to a CUDA library.
+_SEE_THE_TRUTH = ("torch.", "functorch.", "ddp_compat.", "torchvision.io.")
 
 
 class _Audience(Dict[Optional[str], bool]):
@@ -19,7 +20,7 @@ class _Audience(Dict[Optional[str], bool]):
 
     def __missing__(self, name: Optional[str]) -> bool:
         self[name] = name is not None and (
-            name.partition(".")[0] not in _SEE_THE_TRUTH or name.startswith(self._parts_of_torch)
+            not f"{name}.".startswith(_SEE_THE_TRUTH) or name.startswith(self._parts_of_torch)
         )
         return self[name]
 
@@ -83,7 +84,10 @@ def _shown(name: str, pretended: Any) -> property:
             shown[0] = pretended if value is vars(module).get(name) else value
 
     def delete(module: Any) -> None:
-        shown[0] = pretended
+        if sees_gpus(DIRECT):
+            shown[0] = pretended
+        else:
+            del vars(module)[name]
 
     return property(read, write, delete)
 

@@ -37,7 +37,7 @@ class device(metaclass=_LooksLike):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values())
-        if len(values) == 1 and hasattr(values[0], "__index__"):
+        if len(values) == 1 and hasattr(type(values[0]), "__index__"):
             return _Device("cuda", values[0])
         return _Device(*args, **kwargs)
 

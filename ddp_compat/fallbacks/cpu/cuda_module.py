@@ -3,14 +3,14 @@
 import collections
 import contextlib
 import types
-from typing import Any, Dict, Iterator, Sequence
+from typing import Any, Dict, Iterator
 
 import torch
 
 from ...core.arguments import Call
 from ...core.ledger import Ledger
 from ...torch_api import devices
-from . import callers, gpus, placement, streams
+from . import callers, gpus, placement, seeds, streams
 from .tensors import gpu_of
 
 _NAME = "ddp_compat pretended GPU"
@@ -77,48 +77,11 @@ def _properties(device: Any = None) -> Any:
     )
 
 
-def _seed(seed: int) -> None:
-    torch.default_generator.manual_seed(int(seed))
-
-
-def _set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
-    if new_state.shape == torch.get_rng_state().shape:  # a real GPU's state means nothing here
-        torch.set_rng_state(new_state)
-
-
-def _set_rng_state_all(new_states: Sequence[torch.Tensor]) -> None:
-    for state in new_states:
-        _set_rng_state(state)
-
-
-class _DefaultGenerators(Sequence[torch.Generator]):
-    """Asking for the number of GPUs fixes it, so this waits until it is read."""
-
-    def __len__(self) -> int:
-        return gpus.count()
-
-    def __getitem__(self, index: Any) -> Any:
-        return ((torch.default_generator,) * len(self))[index]
-
-
-# The GPUs share the CPU's generator, whose state torch's checkpointing and fork_rng restore.
-_RANDOM: Dict[str, Any] = {
-    "manual_seed": _seed,
-    "manual_seed_all": _seed,
-    "seed": lambda: _seed(torch.default_generator.seed()),
-    "seed_all": lambda: _seed(torch.default_generator.seed()),
-    "initial_seed": torch.initial_seed,
-    "get_rng_state": lambda device=None: torch.get_rng_state(),
-    "get_rng_state_all": lambda: [torch.get_rng_state() for _ in range(gpus.count())],
-    "set_rng_state": _set_rng_state,
-    "set_rng_state_all": _set_rng_state_all,
-    "default_generators": _DefaultGenerators(),
-}
 _CUDA: Dict[str, Any] = {
     **dict.fromkeys([*_DO_NOTHING, *devices.PRIVATE_CUDA_CALLS], _answer(None)),
     **dict.fromkeys(_ANSWER_ZERO, _answer(0)),
     **dict.fromkeys(_ANSWER_TRUE, _answer(True)),
-    **_RANDOM,
+    **seeds.FUNCTIONS,
     "device_count": gpus.count,
     "current_device": gpus.current,
     "set_device": _set_device,

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
 from ...torch_api import devices
-from . import callers, gpus, placement, tensor_types
+from . import callers, gpus, placement, seeds, tensor_types
 
 _FUNCTIONS = """
     arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_permuted
@@ -30,6 +30,7 @@ def apply(ledger: Ledger) -> None:
         callers.wrap_builtin(ledger, torch, name, _convert if name in _SHARING_MEMORY else _create)
     for name in ("fftfreq", "rfftfreq"):
         callers.wrap_builtin(ledger, torch.fft, name, _create)
+    callers.wrap_builtin(ledger, torch.nested, "nested_tensor", _create)
     for name in ("from_numpy", "frombuffer"):
         callers.wrap_builtin(ledger, torch, name, _adopt)
     for name in _METHODS:
@@ -48,6 +49,8 @@ def _create(create: Call, args: Args, kwargs: Kwargs) -> Any:
     # torch's own code passes on the CPU that it reads from tensors, wherever they are meant to be.
     if place == placement.HOST and not callers.sees_gpus(callers.THROUGH_WRAPPER):
         return create(*args, **kwargs)
+    if place >= 0:
+        seeds.start()
     return placement.record(create(*args, **dict(kwargs, device=gpus.CPU)), place)
 
 
@@ -88,5 +91,6 @@ def _supply_default_device(dispatch: Call, args: Args, kwargs: Kwargs) -> Any:
     applies = function in devices.DEFAULT_DEVICE_FACTORIES and options.get("device") is None
     if not applies or mode.device.type != "cuda":
         return dispatch(*args, **kwargs)
+    seeds.start()
     tensor = dispatch(mode, function, *rest[:2], dict(options, device=gpus.CPU))
     return placement.record(tensor, gpus.index_of(mode.device))

@@ -58,7 +58,7 @@ def index_of(device: Any) -> Optional[int]:
         if device.type != "cuda":
             return None
         return current() if device.index is None else _existing(device.index)
-    if isinstance(device, (bool, torch.Tensor)) or not hasattr(device, "__index__"):
+    if isinstance(device, (bool, torch.Tensor)) or not hasattr(type(device), "__index__"):
         return None
     return _existing(operator.index(device))
 

@@ -26,7 +26,7 @@ def apply(ledger: Ledger) -> None:
 
 
 def _restore(restore: Call, args: Args, kwargs: Kwargs) -> Any:
-    storage, location = args
+    storage, location = (*args, *kwargs.values())
     index = gpus.index_of(location)
     if index is None:
         return restore(storage, location)
@@ -70,5 +70,6 @@ def _start_iterating(start: Call, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _next_batch(next_batch: Call, args: Args, kwargs: Kwargs) -> Any:
-    batch = next_batch(*args, **kwargs)
+    with placement.computing_on_host():
+        batch = next_batch(*args, **kwargs)
     return devices.pin_batch(batch) if args[0] in _pinning else batch

@@ -61,7 +61,7 @@ def _wrap_model(wrap: Call, args: Args, kwargs: Kwargs) -> Any:
         shown.update(device=placement.device_at(place), device_type="cuda")
     if indices:
         output = asked.get("output_device")
-        output = indices[0] if output is None else gpus.index_or_current(output)
+        output = indices[0] if output is None else _place(output)
         shown.update(device_ids=indices, output_device=output)
     return None
 

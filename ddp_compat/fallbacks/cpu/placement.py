@@ -5,15 +5,16 @@ is created or moved, so views share it. Other operations are not followed: their
 on the GPU that was used last, or on the host while none has been.
 """
 
+import contextlib
 import os
 import threading
-from typing import Any, Optional
+from typing import Any, Iterator, Optional
 
 import torch
 from torch import Tensor
 
 from ...torch_api import devices
-from . import gpus
+from . import gpus, seeds
 
 HOST = -1
 PINNED = -2
@@ -31,11 +32,24 @@ _places = devices.StorageNotes()
 
 def use(place: int) -> None:
     """Have computed tensors count as being in this place."""
+    if place >= 0:
+        seeds.start()
     _Latest.place = _latest.place = place
 
 
 if hasattr(os, "register_at_fork"):  # a data loader's worker computes on the host
     os.register_at_fork(after_in_child=lambda: use(HOST))
+
+
+@contextlib.contextmanager
+def computing_on_host() -> Iterator[None]:
+    """Have this thread's computed tensors count as on the host, inside a block."""
+    before, _latest.place = _latest.place, HOST
+    try:
+        yield
+    finally:
+        if _latest.place == HOST:
+            _latest.place = before if before >= 0 else _Latest.place
 
 
 def latest() -> int:

@@ -246,6 +246,16 @@ def test_seeds_and_states_reproduce_random_numbers():
 
 
 @rehearsed()
+def test_a_seed_for_the_gpus_waits_until_one_is_used():
+    torch.manual_seed(0)
+    torch.cuda.manual_seed(1)
+    drawn = [torch.rand(1).item(), torch.rand(1, device="cuda").item()]
+    assert drawn == [
+        torch.rand(1, generator=torch.Generator().manual_seed(n)).item() for n in (0, 1)
+    ]
+
+
+@rehearsed()
 def test_streams_and_events():
     side, start, end = torch.cuda.Stream(), torch.cuda.Event(True), torch.cuda.Event(True)
     start.record()
@@ -273,6 +283,13 @@ class _Views(torch.utils.data.Dataset):
     def __getitem__(self, index):
         product = torch.ones(1, 1) @ torch.ones(1, 1)
         return product, torch.cuda.device_count(), product.is_cuda
+
+
+@rehearsed()
+def test_a_dataset_computes_on_the_host_without_workers_too():
+    on_gpu = torch.ones(1).cuda() * 2
+    assert not any(batch[2].any() for batch in torch.utils.data.DataLoader(_Views()))
+    assert on_gpu.is_cuda
 
 
 @rehearsed(DDP_COMPAT_CPU_DEVICES=3)
@@ -317,6 +334,17 @@ def test_torchscript_stays_on():
         assert torch.allclose(loaded(batch)[0], layer(batch)[0], atol=1e-4)
 
 
+@rehearsed()
+def test_tracers_work():
+    import torch.fx
+
+    def shifted(x):
+        return torch.matmul(x, x) + torch.ones_like(x, device=x.device).cuda()
+
+    x = torch.eye(1).cuda()
+    assert torch.fx.symbolic_trace(shifted)(x).item() == torch.jit.trace(shifted, x)(x).item() == 2
+
+
 @torch_from(2, 1)
 @rehearsed()
 def test_a_compiled_model_runs_and_keeps_its_keys():
@@ -348,16 +376,18 @@ def test_a_checkpoint_loads_on_plain_torch():
     assert alone(_load, data, shim=False) == (True, weights)
 
 
-def _train_on_the_cpu():
+def _train(device):
     torch.manual_seed(0)
+    torch.cuda.manual_seed(0)
     model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), nn.Dropout(), nn.Linear(3, 1))
-    optimizer = torch.optim.Adam(model.parameters())
+    optimizer = torch.optim.Adam(model.to(device).parameters())
     for _ in range(3):
-        model(torch.randn(4, 2, 3).to("cpu")).sum().backward()
+        model(torch.randn(4, 2, 3).to(device)).sum().backward()
         optimizer.step()
     return [parameter.tolist() for parameter in model.parameters()]
 
 
 @needs_rehearsal
-def test_a_script_for_the_cpu_gives_the_same_bits():
-    assert rehearse(_train_on_the_cpu).results == [alone(_train_on_the_cpu, shim=False)]
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_rehearsal_gives_the_bits_of_the_script_ported_to_the_cpu(device):
+    assert rehearse(_train, device).results == [alone(_train, "cpu", shim=False)]

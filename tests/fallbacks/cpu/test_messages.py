@@ -80,6 +80,15 @@ def _asserts():
     assert torch.cuda.is_available(), "no GPU"
 
 
+def _raises():
+    if not torch.cuda.is_available():
+        raise ValueError("no GPU")
+
+
+def _divides():
+    return 0 % torch.cuda.device_count()
+
+
 def _names_gpu(x):
     return x + torch.ones(1, device="cuda")
 
@@ -113,6 +122,8 @@ def test_a_crash_for_want_of_a_gpu_names_the_flag():
         "torch.ones(1).to(0)": True,
         "torch.serialization.default_restore_location(torch.ByteStorage(), 'cuda:0')": True,
         "_asserts()": True,
+        "_raises()": True,
+        "_divides()": True,
         "assert torch.ones(1).dim() == 2": False,
         "raise RuntimeError('CUDA out of memory')": False,
     }
