@@ -54,6 +54,8 @@ def repair_cast_cache(utils: Any, ledger: Ledger) -> None:
 
 
 class _Backend(types.SimpleNamespace):
+    """This takes the place of ``torch.nn.backends.backend``."""
+
     @property
     def FunctionBackend(self) -> type:
         _report("uses torch.nn.backends.backend, which this torch lacks")

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ...support.jobs import run
-from ...support.marks import TORCH, gpus
+from ...support.marks import TORCH, gpus, torch_from
 from ...support.standin import in_ranks, needs_standin
 from ...support.training import Model, Trainer, assert_in_step, rank
 
@@ -147,3 +147,23 @@ def test_reducer_averages_when_told():
     reducer.reduce()
     Reducer(loose).reduce()
     assert [model.weight.grad.item(), loose[0].item(), *loose[1][0].tolist()] == [0.5] * 4
+
+
+@torch_from(2, 4)
+@pytest.mark.parametrize("level", ["O1", "O2"])
+@in_ranks(2)
+def test_the_usual_recipe_on_pretended_gpus(level):
+    sys.modules["ddp_compat"].enable("cpu")
+    from apex import amp, optimizers, parallel
+
+    model = parallel.convert_syncbn_model(Model()).cuda()
+    trainer = Trainer(model)
+    trainer.amp, trainer.optimizer = amp, parallel.LARC(optimizers.FusedLAMB(model.parameters()))
+    amp.initialize(model, trainer.optimizer, opt_level=level, loss_scale=8, verbosity=0)
+    trainer.model = parallel.DistributedDataParallel(model)
+    before = model.head.weight.clone()
+    trainer.train(3)
+    state = torch.cat([tensor.flatten().float() for tensor in model.state_dict().values()])
+    states = [torch.empty_like(state) for _ in range(2)]
+    dist.all_gather(states, state)
+    assert states[0].equal(states[1]) and not model.head.weight.equal(before)

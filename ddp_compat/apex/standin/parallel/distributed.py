@@ -109,6 +109,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
             self.register_comm_hook(None, _Summing(divisor, allreduce_always_fp32).hook)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """Run the model, and choose whether this step reduces during backward or after it."""
         forward: Any = super().forward
         if not torch.is_grad_enabled():
             return forward(*inputs, **kwargs)

@@ -10,6 +10,8 @@ from ddp_compat.torch_api import modules
 
 
 class _SumOverRanks(torch.autograd.Function):
+    """This sums a tensor over the ranks, and its gradient too."""
+
     @staticmethod
     def forward(context: Any, tensor: Tensor, group: Any) -> Tensor:
         context.group = group
