@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from ..support import slurm
-from ..support.processes import Python, succeeds
+from ..support.processes import Python, succeeds, wait_until
 
 TRAINS = """
 import os, sys, torch, torch.distributed as dist
@@ -76,13 +76,15 @@ def test_srun_over_two_nodes(script, config):
 def test_sbatch(script, config, tmp_path):
     source = """
         #!/bin/sh
-        #SBATCH --nodes=1 --ntasks=2 --output=out
+        #SBATCH --nodes=1 --ntasks=2 --time=2 --output=out
         "$PYTHON" -m ddp_compat --enable cluster -c 'import os; print("batch", os.getenv("RANK"))'
         srun "$PYTHON" -m ddp_compat --enable cluster train.py
+        touch over
     """
     script(TRAINS)
     options = dict(cwd=tmp_path, SLURM_CONF=config, PYTHON=sys.executable)
-    trained("sbatch", "--wait", script(source, "job.sh"), **options)
+    trained("sbatch", script(source, "job.sh"), **options)
+    assert wait_until((tmp_path / "over").exists)
     lines = sorted((tmp_path / "out").read_text().splitlines())
     ours = [line for line in lines if line.startswith(("batch", "trained"))]
     assert ours == ["batch None", "trained 0 0 2 0 -1.0", "trained 1 1 2 1 -1.0"], lines
