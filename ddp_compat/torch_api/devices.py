@@ -14,6 +14,7 @@ from ..core.ledger import Ledger
 GPU_ONLY_MODULES = (
     "torch.amp.",
     "torch.cuda.amp.",
+    "torch.distributed.fsdp.",
     "torch.distributed.run",
     "torch.nn.modules._functions",
     "torch.nn.modules.batchnorm",
@@ -26,7 +27,7 @@ GPU_ONLY_MODULES = (
 # These need streams or ask for nccl, but must know where a tensor really is.
 DDP_MODULES = ("torch.nn.parallel.distributed", "torch.distributed.algorithms.ddp_comm_hooks.")
 MODULE_CASTS = "torch.nn.modules.module"  # it passes the script's device on to each tensor
-RNN_FUNCTIONS = torch._VF  # type: ignore[attr-defined]
+RNN_FUNCTIONS = torch._VF
 DDP_REFUSES_SYNC_BATCH_NORM = "_passing_sync_batchnorm_handle"
 LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 STORAGE_BASE = torch.storage._StorageBase
@@ -60,6 +61,8 @@ def untyped(storage: Any) -> Any:
 
 
 class _Note(StorageWeakRef):
+    """While this exists, no other storage can get the same address."""
+
     value: int
 
 
@@ -76,7 +79,7 @@ class StorageNotes:
 
     def set(self, storage: Any, value: Any) -> None:
         """Give the storage a number, or None."""
-        note = _Note(storage)  # it also keeps the address from being used again
+        note = _Note(storage)  # type: ignore[no-untyped-call]
         note.value = value
         self._notes[storage._cdata] = note
 
@@ -106,7 +109,7 @@ def pin_batch(batch: Any) -> Any:
 
 def allow_on_lazy_parameters(ledger: Ledger, *methods: Call) -> None:
     """Add to the methods, known by identity, that an uninitialised parameter accepts."""
-    mixin = torch.nn.parameter.UninitializedTensorMixin
+    mixin = vars(torch.nn.parameter)["UninitializedTensorMixin"]
     ledger.set(mixin, "_allowed_methods", [*mixin._allowed_methods, *methods])
 
 

@@ -82,12 +82,13 @@ def has_fast_products(dtype: torch.dtype) -> bool:
     return bool(probe())
 
 
-def cast(tensor: torch.Tensor, dtype: torch.dtype) -> Any:
+def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Return a copy of another type, by a way that no patch wraps."""
-    return torch.ops.aten._to_copy(tensor, dtype=dtype)
+    copy: torch.Tensor = torch.ops.aten._to_copy(tensor, dtype=dtype)
+    return copy
 
 
-def written_by(operator: Any, args: Args, kwargs: Kwargs) -> List[torch.Tensor]:
+def written_by(operator: Any, args: Args, kwargs: Kwargs) -> List[Any]:
     """Return the tensors that a call of the operator changes in place."""
     arguments = operator._schema.arguments
     values = dict(zip((argument.name for argument in arguments), args), **kwargs)

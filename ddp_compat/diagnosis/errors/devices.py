@@ -18,7 +18,10 @@ _NO_CUDA = (
     r"|torch\.cuda\.\w+ (is )?not (available|enabled)|arguments from the '(Sparse)?CUDA' backend"
     r"|Cannot access accelerator device|torch\.cuda\.\w+ requires CUDA|If capturable=True"
     r"|Subgroups can only be created when CUDA is available|FSDP needs a non-CPU accelerator"
-    r"|DistributedDataParallel device_ids and output_device arguments only work with"
+)
+# Under --cpu these mean that the script left something on the host.
+_NOT_ON_GPU = (
+    r"DistributedDataParallel device_ids and output_device arguments only work with"
     r"|SyncBatchNorm (layers only work with GPU|expected input tensor to be on GPU)"
 )
 _NO_NCCL = r"doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
@@ -96,7 +99,7 @@ def _reached_cuda(crash: Crash) -> Optional[CauseAndFix]:
 
 ROWS = (
     KnownError("nccl-without-gpu", _NO_NCCL, _needs_nccl),
-    KnownError("cuda-without-gpu", _NO_CUDA, _needs_cuda),
+    KnownError("cuda-without-gpu", f"{_NO_CUDA}|{_NOT_ON_GPU}", _needs_cuda),
     KnownError("cuda-without-gpu", "^(?!Name|Attribute|Key|Type)", _checked_for_gpu),
     KnownError("needs-real-gpu", _EXTENSION, _extension, "cpu"),
     KnownError("needs-real-gpu", f"{_NO_CUDA}|{_NO_NCCL}", _reached_cuda, "cpu"),

@@ -3,7 +3,7 @@
 Each function here takes torch's own function, and then torch's arguments under torch's names.
 """
 
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Optional
 
 import torch
 import torch.distributed as dist
@@ -20,7 +20,7 @@ _BASIC = "all_gather all_reduce all_to_all_single broadcast gather reduce scatte
 
 def apply(ledger: Ledger) -> None:
     """Wrap those of the collectives that this torch has."""
-    built = {
+    built: Dict[str, Call] = {
         "all_reduce": _all_reduce,
         "reduce": _reduce,
         "all_gather": _all_gather,

@@ -57,7 +57,7 @@ class Generator(metaclass=_LooksLike):
         return generator
 
 
-class _GpuGenerator(_Generator):
+class _GpuGenerator(torch.Generator):
     index = 0
 
     @property

@@ -65,7 +65,7 @@ def _gather_stats(
 
 def _gather_equal_stats(batch: Tensor, means: Tensor, *rest: Any) -> Tuple[Tensor, Tensor]:
     *others, count = rest
-    arguments = [*others, means.new_full((len(means),), count)]
+    arguments: List[Any] = [*others, means.new_full((len(means),), count)]
     return _gather_stats(batch, means, *arguments)
 
 

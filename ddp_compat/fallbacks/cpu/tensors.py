@@ -12,7 +12,7 @@ from . import callers, gpus, placement
 from .callers import DIRECT, THROUGH_WRAPPER, sees_gpus
 from .placement import HOST, PINNED
 
-_real_device = Tensor.device.__get__  # type: ignore[attr-defined]
+_real_device = Tensor.device.__get__
 _real_to = Ledger.original(Tensor, "to")
 
 

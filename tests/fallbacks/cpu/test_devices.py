@@ -13,6 +13,7 @@ from unittest import mock
 
 import pytest
 import torch
+import torch.utils.data
 from torch import nn
 
 from tests.support.jobs import alone
@@ -374,6 +375,17 @@ def test_a_checkpoint_loads_on_plain_torch():
     ((data, weights),) = rehearse(_checkpoint).results
     assert b"ddp_compat" not in data
     assert alone(_load, data, shim=False) == (True, weights)
+
+
+@rehearsed()
+def test_a_checkpoint_from_a_real_gpu_loads():
+    file = io.BytesIO()
+    with mock.patch("torch.serialization.location_tag", lambda storage: "cuda:1"):
+        torch.save(torch.ones(1), file)
+    places = [
+        torch.load(io.BytesIO(file.getvalue()), to).device for to in (None, {"cuda:1": "cuda:0"})
+    ]
+    assert places == [torch.device("cuda:1"), torch.device("cuda:0")]
 
 
 def _train(device):

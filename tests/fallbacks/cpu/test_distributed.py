@@ -183,6 +183,25 @@ def test_the_repairs_work_in_a_rehearsal():
     assert "recast" not in correct.output
 
 
+@torch_from(2, 6)
+@rehearsed(ranks=2)
+def test_sharded_models_train_as_ddp_does():
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+
+    rank, losses = _own_gpu(), []
+    for wrap in (DistributedDataParallel, FullyShardedDataParallel, fully_shard):
+        torch.manual_seed(0)
+        model = wrap(nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2)).cuda())
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss = model(torch.ones(2, 4).cuda() * (rank + 1)).pow(2).mean()
+            loss.backward()
+            optimizer.step()
+        losses.append(loss.item())
+    assert losses == pytest.approx([losses[0]] * 3, rel=1e-4)
+
+
 class _Replica(nn.Linear):
     def forward(self, x, scale):
         assert x.device == self.weight.device == torch.device("cuda", torch.cuda.current_device())

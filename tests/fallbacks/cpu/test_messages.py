@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support.jobs import run
-from tests.support.marks import TORCH, torchscript
+from tests.support.marks import TORCH, torch_from, torchscript
 from tests.support.processes import ROOT, shimmed, succeeds
 
 from .support import needs_rehearsal, no_gpu, rehearse, rehearsed
@@ -117,7 +117,7 @@ def test_a_crash_for_want_of_a_gpu_names_the_flag():
         "torch.ones(1).cuda()": True,
         "torch.zeros(1, device='cuda')": True,
         "torch.cuda.set_device(0)": True,
-        "torch.cuda.Stream()": True,
+        "torch.cuda.current_stream()": True,
         "torch.cuda.FloatTensor(1)": True,
         "torch.ones(1).to(0)": True,
         "torch.serialization.default_restore_location(torch.ByteStorage(), 'cuda:0')": True,
@@ -132,6 +132,7 @@ def test_a_crash_for_want_of_a_gpu_names_the_flag():
 
 
 @no_gpu
+@torch_from(1, 7)  # the oldest look for a GPU only at the first collective
 def test_nccl_without_a_gpu_names_the_flag(script):
     path = script("""
         import pathlib, torch
@@ -152,6 +153,7 @@ def test_a_crash_in_what_cannot_be_rehearsed_is_explained():
         "torch.jit.script(_names_gpu)(torch.ones(1))": True,
         "torch.ops.aten.ones([1], device=torch.device('cuda'))": True,
         "import barracuda": False,
+        "torch.nn.SyncBatchNorm(1)(torch.ones(2, 1))": False,
     }
     said = _explanations(rehearse, table)
     assert {source: "needs a real GPU" in text for source, text in said.items()} == table
