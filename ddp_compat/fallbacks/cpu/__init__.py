@@ -13,6 +13,7 @@ from ...core import versions
 from ...core.findings import EXPLAINED, Finding, deliver
 from ...core.ledger import Ledger
 from ...core.patch import NotNeeded
+from ...launch import schedulers, variables
 
 OLDEST_TORCH = (1, 13)
 
@@ -59,6 +60,8 @@ def is_on() -> bool:
 
 
 def _announce(kind: str, text: str) -> None:
-    if _ANNOUNCED not in os.environ and os.environ.get("RANK", "").strip() in ("", "0"):
+    source = schedulers.scheduler()
+    rank = variables.number_in("RANK") or (source and variables.number_in(source.rank))
+    if _ANNOUNCED not in os.environ and not rank:
         deliver(Finding("cpu", kind, (), None, None, text, "", EXPLAINED))
     os.environ[_ANNOUNCED] = "1"

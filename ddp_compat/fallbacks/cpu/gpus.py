@@ -8,6 +8,7 @@ from typing import Any, Optional
 import torch
 
 from ...core import findings, messages, settings
+from ...launch import schedulers, variables
 
 CPU = torch.device("cpu")
 DEFAULT_COUNT = 2
@@ -22,19 +23,23 @@ _thread = _ThreadState()
 
 def count() -> int:
     """Return the number of GPUs. The first answer is kept in the variable, for children too."""
-    given = os.environ.get(settings.CPU_DEVICES, "")
-    number = _positive(given)
-    if number is None:
-        if given.strip():
+    number = variables.number_in(settings.CPU_DEVICES)
+    if number is None or number < 1:
+        given = variables.text_of(settings.CPU_DEVICES)
+        if given:
             text = f"{settings.CPU_DEVICES}={given!r} is ignored: it must be 1 or more."
             messages.log_once("settings", text)
-        number = _positive(os.environ.get("LOCAL_WORLD_SIZE", "")) or DEFAULT_COUNT
+        number = _default_count()
         os.environ[settings.CPU_DEVICES] = str(number)
     return number
 
 
-def _positive(text: str) -> Optional[int]:
-    return (int(text) or None) if text.strip().isdecimal() else None
+def _default_count() -> int:
+    launched = variables.number_in("LOCAL_WORLD_SIZE")
+    if launched is not None and launched > 0:
+        return launched
+    source = schedulers.scheduler()  # whose only task on a host may start a rank for each GPU
+    return max((source and schedulers.tasks_on_this_host(source)) or 0, DEFAULT_COUNT)
 
 
 def current() -> int:

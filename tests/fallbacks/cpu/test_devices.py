@@ -208,6 +208,14 @@ def test_the_number_of_gpus(given, local, expected):
     assert ("is ignored" in outcome.output) == (given in ("many", 0))
 
 
+@needs_rehearsal
+def test_under_mpirun_each_local_task_has_a_gpu_and_only_the_first_speaks():
+    for rank in (0, 1):
+        task = dict(OMPI_COMM_WORLD_RANK=rank, OMPI_COMM_WORLD_LOCAL_SIZE=4, LOCAL_WORLD_SIZE=None)
+        outcome = rehearse(_count, **task)
+        assert outcome.results == [4] and len(outcome.messages) == 1 - rank
+
+
 @rehearsed()
 def test_a_cuda_type_can_be_the_default():
     torch.set_default_tensor_type(torch.cuda.DoubleTensor)
@@ -335,6 +343,7 @@ def test_torchscript_stays_on():
         assert torch.allclose(loaded(batch)[0], layer(batch)[0], atol=1e-4)
 
 
+@torch_from(2, 1)
 @rehearsed()
 def test_tracers_work():
     import torch.fx
