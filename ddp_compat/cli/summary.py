@@ -12,7 +12,6 @@ from typing import Callable, Dict, List, Optional, Tuple
 from ..core import handover, messages
 from ..core.handover import Note
 from ..diagnosis.errors.collectives import SIGNAL_HINTS
-from .options import UsageError
 from .screen import Message, Screen
 
 _POLL_SECONDS = 0.1
@@ -30,11 +29,11 @@ def after(launch: Callable[[], int]) -> int:
         status, exit_codes = 0, {}
         try:
             status = launch()
-        except UsageError:
-            raise
         except Exception as error:
+            failures = getattr(error, "failures", None)  # of torchrun's ChildFailedError
+            if not failures:
+                raise
             sys.excepthook(type(error), error, error.__traceback__)
-            failures = getattr(error, "failures", {})  # of torchrun's ChildFailedError
             status, exit_codes = 1, {rank: each.exitcode for rank, each in failures.items()}
         finally:
             over.set()
@@ -67,14 +66,15 @@ class _Job:
             first = _describe(crashes.pop(0), in_full=True)
         else:
             first = death
-        if explanation:
-            explanation.due = math.inf
+        for pid, message in self._explanations.items():
+            # A rank that lost a peer could only guess at what the summary is about to say.
+            if message is explanation or (first and self._crashes[pid]["lost_peer"]):
+                message.due = math.inf
         self._screen.show_due(math.inf)
         if not first:
             return
-        earlier = [
-            each.label() for each in self._screen.messages.values() if each is not explanation
-        ]
+        shown = [each for each in self._screen.messages.values() if each.shown]
+        earlier = [each.label() for each in shown if each is not explanation]
         lines = ["", "ddp_compat: the job failed."]
         lines += [f"Reported above: {messages.some_of(earlier)}."] if earlier else []
         lines += [f"Also failed: {_describe(crash)}" for crash in crashes[:_OTHERS_SHOWN]]

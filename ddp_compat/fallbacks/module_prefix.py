@@ -48,7 +48,7 @@ def renames(module: Any, state: Any, strict: bool = True) -> Dict[str, str]:
     missing = _by_bare_name(name for name in own if name not in state)
     unexpected = _by_bare_name(key for key in state if key not in own)
     found = {key: missing[bare] for bare, key in unexpected.items() if bare in missing}
-    left_over = {found.get(key, key) for key in state}.symmetric_difference(own)
+    left_over = {*state, *found.values()}.difference(found).symmetric_difference(own)
     # torch supplies this buffer itself for a checkpoint from before it existed.
     fits = all(name.endswith("num_batches_tracked") for name in left_over)
     return found if fits or not strict else {}

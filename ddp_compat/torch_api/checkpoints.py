@@ -9,7 +9,7 @@ _DESCRIPTIONS = ("dtype", "device", "layout", "qscheme")
 
 def allowed_classes() -> Set[Any]:
     """Return what the script or a library has declared safe to load."""
-    declared = getattr(torch.serialization, "get_safe_globals", list)()
+    declared: Any = getattr(torch.serialization, "get_safe_globals", list)()
     return {entry[0] if isinstance(entry, tuple) else entry for entry in declared}
 
 

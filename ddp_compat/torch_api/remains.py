@@ -81,7 +81,8 @@ def has_non_reentrant_checkpoint() -> bool:
 
 def _graph(frames: Frames) -> Iterator[Any]:
     roots = (_variables(frames, "torch.autograd", "backward") or {}).get("tensors", ())
-    pending, seen = [getattr(root, "grad_fn", None) for root in roots], {None}
+    pending: List[Any] = [getattr(root, "grad_fn", None) for root in roots]
+    seen = {None}
     while pending:
         node = pending.pop()
         if node not in seen:

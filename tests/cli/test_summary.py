@@ -118,7 +118,7 @@ def test_a_rank_that_is_killed_is_the_first_cause(script, tmp_path):
     "argument, last",
     [
         ("fail", r"First cause: rank 0, \S+:7: AssertionError: bad batch"),
-        ("end", r".*On rank 1, \S+:6: Rank 0 finished the script .* at step = 3\. The ranks ran.*"),
+        ("end", r".*On rank 1, \S+:6: Rank 0 finished the script .* at step = 3\. .* of steps.*"),
     ],
 )
 def test_a_lost_connection_is_traced_to_the_other_rank(script, tmp_path, argument, last):
@@ -152,3 +152,26 @@ def test_the_one_line_for_ci(script, tmp_path):
     assert "[ddp_compat check" not in succeeds(launch(path, tmp_path, "right", flags=flags)).err
     job = launch(path, tmp_path, flags=flags)
     assert job.status == 1 and "set_epoch" in job.err.splitlines()[-1]
+
+
+BARRIER = """
+import os, sys, torch, torch.distributed as dist
+dist.init_process_group("gloo", init_method="env://")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+model(torch.randn(1, 2)).sum().backward()
+torch.optim.SGD(model.parameters(), 0.1).step()
+if dist.get_rank() == 1 or "everywhere" in sys.argv:
+    dist.barrier()
+    sys.stdout.write(f"{model.module.weight.tolist()}\\n")
+    os._exit(0)  # tearing gloo down now and then aborts
+del model
+dist.destroy_process_group()
+"""
+
+
+def test_a_collective_that_a_finished_rank_never_called(script, tmp_path):
+    path = script(BARRIER)
+    assert "Call barrier on every rank" in launch(path, tmp_path).err.splitlines()[-1]
+    cured = succeeds(launch(path, tmp_path, "everywhere"))
+    first, second = re.findall(r"\[\[.*", cured.out)
+    assert first == second and "ddp_compat" not in cured.err

@@ -13,9 +13,18 @@ from ...core.arguments import Args, Call, Kwargs
 from ...core.callsite import user_line
 from ...core.findings import WARNED, Finding, deliver
 from ...core.ledger import Ledger
-from ...torch_api import compiler, loaders
+from ...torch_api import compiler, data_iterators
 
 _SHORT_PASSES = 3  # one that is cut short may be a warm-up, which can share the first epoch
+
+
+def _sampler_with_epoch(loader: Any) -> Any:
+    """Return the sampler that shuffles by ``set_epoch``, or None if the loader has none."""
+    batches = loader.batch_sampler
+    for sampler in (batches, getattr(batches, "sampler", None), loader.sampler):
+        if hasattr(sampler, "set_epoch") and isinstance(getattr(sampler, "epoch", None), int):
+            return sampler if getattr(sampler, "shuffle", True) else None
+    return None
 
 
 class _Pass:
@@ -46,8 +55,8 @@ class _Epochs:
         """Start a pass, if the loader's sampler shuffles by its epoch."""
         iterator = original(*args, **kwargs)
         with self._ledger.contained():
-            sampler = loaders.sampler_with_epoch(args[0])
-            if sampler is not None and isinstance(iterator, loaders.iterator_class()):
+            sampler = _sampler_with_epoch(args[0])
+            if sampler is not None and isinstance(iterator, tuple(data_iterators.classes())):
                 self._by_iterator[iterator] = _Pass(sampler)
         return iterator
 
@@ -88,5 +97,6 @@ def watch(ledger: Ledger) -> None:
     """Follow every loader, and every backward pass."""
     epochs = _Epochs(ledger)
     ledger.wrap(torch.autograd, "backward", compiler.unless_compiling(epochs.backward))
-    ledger.wrap(DataLoader, "__iter__", epochs.begin)
-    ledger.wrap(loaders.iterator_class(), "__next__", epochs.fetch)
+    ledger.wrap(DataLoader, "__iter__", compiler.unless_compiling(epochs.begin))
+    for iterator in data_iterators.classes():
+        ledger.wrap(iterator, "__next__", compiler.unless_compiling(epochs.fetch))

@@ -87,10 +87,11 @@ def _lost_peer(crash: Crash) -> Optional[CauseAndFix]:
     needed = f"was still needed{f' for {call}' if call else ''} here{_loop_counters(crash)}"
     if endings:
         who = ranks_text({rank for note in endings for rank in note["ranks"]}).capitalize()
-        cause = f"{who} finished the script or called exit, without an error, but {needed}."
+        cause = f"{who} finished the script or called exit, with no uncaught error, but {needed}."
+        fix = "Unless it printed a reason to exit, the ranks ran different numbers of "
         if call:
-            return cause, f"Call {call} on every rank, the same number of times. {_SAME_STEPS}"
-        return cause + " The ranks ran different numbers of steps.", _SAME_STEPS
+            return cause, f"{fix}collectives. Call {call} on every rank. {_SAME_STEPS}"
+        return cause, f"{fix}steps. {_SAME_STEPS}"
     rank = this_rank()
     who = f"Rank {1 - rank[0]}" if rank and _world_size() == 2 else "Another rank"
     fix = f"If that rank shows an error, mend that one. {_IF_GLOO_ABORTED}"
@@ -103,7 +104,7 @@ def _lost_peer(crash: Crash) -> Optional[CauseAndFix]:
 
 def _uneven_gather(crash: Crash) -> Optional[CauseAndFix]:
     shapes = sorted({tuple(t.shape) for t in remains.collective_arguments(crash.frames)})
-    if len(shapes) < 2:
+    if len(shapes) < 2 or remains.collective(crash.frames) not in ("all_gather", "gather"):
         return None
     return (
         f"{remains.collective(crash.frames)} needs one size for the tensor of every rank and for"

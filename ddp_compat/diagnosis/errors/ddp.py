@@ -120,6 +120,18 @@ def _models_differ(crash: Crash) -> Optional[CauseAndFix]:
     )
 
 
+def _lazy_parameters(crash: Crash) -> Optional[CauseAndFix]:
+    module = remains.module_being_wrapped(crash.frames)
+    if module is None:
+        return None
+    names = [name for name, p in module.named_parameters() if "Uninitialized" in type(p).__name__]
+    return (
+        f"No forward pass has reached the lazy layers that own {some_of(names, 8)}, so they have no"
+        " shape yet.",
+        "Before the wrap, run a batch that reaches them on every rank, or give them their sizes.",
+    )
+
+
 def _is_wrapper(module: Any) -> bool:
     return any("DataParallel" in kind.__name__ for kind in type(module).__mro__)
 
@@ -127,7 +139,7 @@ def _is_wrapper(module: Any) -> bool:
 def _attribute_of_wrapper(crash: Crash) -> Optional[CauseAndFix]:
     module, name = remains.failed_lookup(crash.frames) or (None, "")
     path = ""
-    while _is_wrapper(module) and hasattr(module, "module"):
+    while module is not None and _is_wrapper(module) and hasattr(module, "module"):
         module, path = module.module, path + ".module"
         if hasattr(module, name):
             return (
@@ -188,6 +200,7 @@ ROWS = (
             " rank. If it is meant to train, unfreeze its layers before the wrap.",
         ),
     ),
+    KnownError("lazy-parameters", "Modules with uninitialized parameters", _lazy_parameters),
     KnownError("attribute-of-wrapper", "AttributeError: .* no attribute", _attribute_of_wrapper),
     KnownError(
         "wrapper-as-container",

@@ -143,6 +143,14 @@ def frozen_teacher(fix):
     return trained(DDP(Model()), unpack=teacher if fix == "unwrapped" else DDP(teacher))
 
 
+def lazy(fix):
+    model = Model()
+    model.head = nn.Linear(5, 2) if fix == "their sizes" else nn.LazyLinear(2)
+    if fix == "run a batch":
+        model(torch.randn(2, 3))
+    return trained(DDP(model))
+
+
 def attribute(fix):
     model = DDP(Model())
     assert (model.module if fix else model).head.out_features  # here
@@ -200,6 +208,7 @@ REENTRANT_FIX = "use_reentrant=False" if HAS_CHOICE else "without checkpoint"
         case(other_count, "4 on rank 0 and 6 on rank 1", ["the same layers"], since=(1, 12)),
         case(other_layout, "spare.weight is laid out", ["same memory format"], since=(1, 7)),
         case(frozen_teacher, "no parameter", ["unwrapped", "unfreeze"], since=(1, 3)),
+        case(lazy, "head.weight, head.bias", ["run a batch", "their sizes"], since=(1, 9)),
         (attribute, here(attribute) + ": head belongs to the Model", ["model.module.head"]),
         (indexing, "not indexing", ["model.module"]),
         (not_wrapped, "this Model is not one", ['getattr(model, "module", model)']),
