@@ -5,9 +5,13 @@ import re
 import signal
 
 import pytest
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
+from ..support.advice import assert_cured
 from ..support.marks import posix, torch_from
 from ..support.processes import Python, shimmed, succeeds
+from ..support.training import Model, Trainer
 
 SAY = """
 import logging, os, sys, time
@@ -155,23 +159,19 @@ def test_the_one_line_for_ci(script, tmp_path):
 
 
 BARRIER = """
-import os, sys, torch, torch.distributed as dist
+import torch.distributed as dist
 dist.init_process_group("gloo", init_method="env://")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-model(torch.randn(1, 2)).sum().backward()
-torch.optim.SGD(model.parameters(), 0.1).step()
-if dist.get_rank() == 1 or "everywhere" in sys.argv:
-    dist.barrier()
-    sys.stdout.write(f"{model.module.weight.tolist()}\\n")
-    os._exit(0)  # tearing gloo down now and then aborts
-del model
-dist.destroy_process_group()
+dist.barrier()
+dist.barrier() if dist.get_rank() else dist.destroy_process_group()
 """
 
 
+def barrier_on_every_rank():
+    trainer = Trainer(DistributedDataParallel(Model())).train(2)
+    dist.barrier()
+    return trainer.record()
+
+
 def test_a_collective_that_a_finished_rank_never_called(script, tmp_path):
-    path = script(BARRIER)
-    assert "Call barrier on every rank" in launch(path, tmp_path).err.splitlines()[-1]
-    cured = succeeds(launch(path, tmp_path, "everywhere"))
-    first, second = re.findall(r"\[\[.*", cured.out)
-    assert first == second and "ddp_compat" not in cured.err
+    assert "Call barrier on every rank" in launch(script(BARRIER), tmp_path).err.splitlines()[-1]
+    assert_cured(barrier_on_every_rank)
