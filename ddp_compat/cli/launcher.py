@@ -108,6 +108,7 @@ def _run_torchrun(torchrun: Any, parsed: argparse.Namespace) -> int:
     from ..torch_api.libuv import do_without_libuv
 
     do_without_libuv(Ledger())
+    parsed.use_env = True  # torch 1.9 reads this, though its parser has no such option
     try:
         torchrun.run(parsed)
     except (ValueError, AssertionError, ImportError) as error:  # a rank's failure is none of these

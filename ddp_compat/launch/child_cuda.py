@@ -8,7 +8,6 @@ import os
 from typing import Any, Dict, Optional, Tuple
 
 from ..core.arguments import Args, Call, Kwargs
-from ..core.findings import EXPLAINED, Finding, deliver
 from ..core.ledger import Ledger
 from ..torch_api import compiler
 from ..torch_api import cuda as cuda_internals
@@ -62,6 +61,8 @@ class _Observer:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if pid == os.getpid() or (visible is not None and hides_all(visible)):
             return
+        from ..core.findings import EXPLAINED, Finding, deliver
+
         why, fix = self._cause_and_fix(before)
         cause = f"Process {os.getpid()} finds no CUDA, though its parent ({pid}) did. {why}"
         finding = Finding.here("child-cuda", "child-lost-cuda", cause, fix, EXPLAINED)

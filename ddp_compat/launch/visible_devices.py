@@ -7,6 +7,8 @@ import os
 AT_START = {
     name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "LD_PRELOAD")
 }
+# This many ranks share them, by the launcher's word. A script that spawns ranks may set it later.
+LOCAL_WORLD_SIZE_AT_START = os.environ.get("LOCAL_WORLD_SIZE", "").strip()
 
 
 def hides_all(value: str) -> bool:

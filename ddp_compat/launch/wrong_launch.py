@@ -3,6 +3,7 @@
 import linecache
 import os
 import re
+import sys
 from typing import Optional
 
 import torch
@@ -13,6 +14,7 @@ from .address import Address
 from .commands import command, launch_command
 from .rank_process import is_multiprocessing_child
 from .variables import Unusable, number_in
+from .visible_devices import LOCAL_WORLD_SIZE_AT_START
 
 _RANK_FROM_LOCAL_RANK = re.compile(r"\brank\s*=[^,=\n]*local_?rank", re.IGNORECASE)
 
@@ -86,12 +88,15 @@ def _spawned_ranks_overlap(address: Address) -> bool:
 def _launcher_around_spawn() -> Optional[Unusable]:
     if not is_multiprocessing_child():
         return None
-    copies, source = number_in("LOCAL_WORLD_SIZE"), schedulers.scheduler()
+    source = schedulers.scheduler()
     fix = f"Start the script once on each machine, with no launcher: {command('')}"
-    if copies is None and source is not None:
-        copies = schedulers.tasks_on_this_host(source)
+    if source is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
+        several = (schedulers.tasks_on_this_host(source) or 0) > 1
         fix = f"Have {source.command} start one task on each machine."
-    if (copies or 0) < 2:
-        return None
-    cause = f"A launcher started {copies} copies of this script, and each spawns its own ranks."
-    return Unusable("launcher-around-spawn", cause, fix)
+    elif LOCAL_WORLD_SIZE_AT_START:
+        several = LOCAL_WORLD_SIZE_AT_START != "1"
+    else:  # before torchrun, the launcher's only mark is its flag
+        flag = "".join(sys.argv[1:2])
+        several = flag.startswith("--local_rank=") and "LOCAL_RANK" in os.environ
+    cause = "A launcher started several copies of this script, and each spawns its own ranks."
+    return Unusable("launcher-around-spawn", cause, fix) if several else None

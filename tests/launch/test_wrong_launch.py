@@ -59,7 +59,7 @@ def test_torchrun_around_a_script_that_spawns(script):
     path = script(SPAWNS.format("'env://'"))
     with Python("-m", "ddp_compat", "--nproc-per-node", 2, path) as job:
         try:
-            job.wait_for(r"train.py:3.*2 copies of this script, and each spawns.*no launcher")
+            job.wait_for(r"train.py:3.*several copies of this script, and each spawns.*no launcher")
         finally:
             job.process.terminate()
             job.finish()
@@ -87,6 +87,17 @@ def fork_ranks(apart):
 def test_copies_that_number_their_children_alike():
     outcome = run(fork_ranks, False, **launched(LOCAL_WORLD_SIZE=2))
     assert outcome.said("claim rank", "each spawns its own ranks")
+
+
+def set_the_variable_and_fork():
+    os.environ["LOCAL_WORLD_SIZE"] = "2"
+    return fork_ranks(False)
+
+
+@posix
+def test_two_runs_of_a_script_that_spawns_are_not_blamed_on_a_launcher():
+    outcome = run(set_the_variable_and_fork, **launched(LOCAL_RANK=None))
+    assert outcome.said("left from an earlier run") and "copies" not in outcome.output
 
 
 @posix
