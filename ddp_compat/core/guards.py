@@ -11,18 +11,26 @@ from typing import List, Optional, Tuple
 from .callsite import module_of, stack
 
 _SPELLED_OUT = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM", "IMPORT_NAME")
+_IMPORT_SYSTEM = ("importlib", "_frozen_importlib", "wrapt.")
 _EXITS = ("exit", "_exit", "quit")
 
 
 def caller(frame: FrameType, *skipped: str) -> FrameType:
     """Return the first frame, going outwards, that is not ours, importlib's or in ``skipped``."""
-    prefixes = ("ddp_compat.", "importlib", "_frozen_importlib", "wrapt.", *skipped)
+    prefixes = ("ddp_compat.", *_IMPORT_SYSTEM, *skipped)
     return next((f for f in stack(frame) if not module_of(f).startswith(prefixes)), frame)
+
+
+def importers(frame: FrameType) -> List[FrameType]:
+    """Return the frames further out that are waiting for an import to finish."""
+    inside = (f for f in stack(frame) if module_of(f).startswith(_IMPORT_SYSTEM))
+    return [f.f_back for f in inside if f.f_back is not None]
 
 
 def instruction(frame: FrameType) -> str:
     """Return the name of the instruction that the frame is running."""
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    names = (dis.opname[code] for code in frame.f_code.co_code[frame.f_lasti :: 2])
+    return next(name for name in names if name != "EXTENDED_ARG")
 
 
 def probes_attribute(frame: FrameType) -> bool:

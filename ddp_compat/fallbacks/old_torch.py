@@ -4,6 +4,7 @@ This patch is on by default, so code that tests for one of these, or catches the
 on, still finds it missing.
 """
 
+import functools
 import inspect
 import sys
 from types import FrameType
@@ -46,17 +47,16 @@ def apply(_: Any, ledger: Ledger) -> None:
 
 
 def _would_crash(frame: FrameType, importing: bool) -> bool:
-    from ..core.callsite import stack
-    from ..core.guards import caller, instruction, only_looks_for_module, probes_attribute, survives
+    from ..core import guards
 
-    asker = caller(frame)
-    if only_looks_for_module(frame) if importing else probes_attribute(asker):
+    asker = guards.caller(frame)
+    if guards.only_looks_for_module(frame) if importing else guards.probes_attribute(asker):
         return False
-    by_import = importing or instruction(asker).startswith("IMPORT")
+    by_import = guards.instruction(asker).startswith("IMPORT")
     error = ModuleNotFoundError if importing else ImportError if by_import else AttributeError
     # An optional package that fails to import today must stay absent.
-    importers = [f for f in stack(asker) if instruction(f) == "IMPORT_NAME"]
-    return not any(survives(f, error) for f in [asker, *importers])
+    waiting = [f for f in guards.importers(asker) if guards.caller(f) is f]
+    return not any(guards.survives(f, error) for f in [asker, *waiting])
 
 
 def _parameters(function: Any) -> Tuple[str, ...]:
@@ -116,12 +116,15 @@ class _SamplerInit:
     def __get__(self, instance: Any, owner: Any) -> Any:
         sampler: Any = torch.utils.data.Sampler
         following = super(sampler, owner).__init__
-        if following is not object.__init__ or (instance is None and owner is not sampler):
+        inspected = sys._getframe(1).f_globals.get("__name__") == "inspect"
+        looked_at = instance is None and (owner is not sampler or inspected)
+        if following is not object.__init__ or looked_at:
             return following.__get__(instance, owner)
         return _sampler_init.__get__(instance, owner)
 
 
 @hidden_from_warnings
+@functools.wraps(object.__init__)
 def _sampler_init(self: Any, *args: Any, **kwargs: Any) -> None:
     is_old = (len(args), list(kwargs)) in ((1, []), (0, ["data_source"]))
     if not (is_old and _supplies("Sampler", "data_source")):

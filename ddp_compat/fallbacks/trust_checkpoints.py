@@ -3,7 +3,6 @@
 A file can then run any code, so no group holds this patch.
 """
 
-import os
 import pickle
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..core.patch import NotNeeded
 from ..torch_api.serialization import loads_weights_only_by_default
 
 PATCH = "trust-checkpoints"
+_KEYWORDS = {"f", "map_location", "pickle_module", "weights_only", "mmap"}
 
 
 def apply(_: Any, ledger: Ledger) -> None:
@@ -28,20 +28,18 @@ def apply(_: Any, ledger: Ledger) -> None:
 def _load(original: Call, args: Args, kwargs: Kwargs) -> Any:
     if kwargs.get("weights_only") is not None:
         return original(*args, **kwargs)
-    source = args[0] if args else kwargs.get("f")
-    stream: Any = None if isinstance(source, (str, os.PathLike)) else source
-    try:
-        start = stream.tell() if stream is not None else 0
-    except (AttributeError, OSError):  # torch says what is wrong with it
-        return original(*args, **kwargs)
-    try:
-        return original(*args, **kwargs)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        if "weights_only" not in str(error):
-            raise
+    # Only the full unpickler takes further keywords, such as the encoding of Python 2's strings.
+    if kwargs.keys() <= _KEYWORDS:
+        source: Any = args[0] if args else kwargs.get("f")
+        start = source.tell() if hasattr(source, "tell") else None
+        try:
+            return original(*args, **kwargs)
+        except (pickle.UnpicklingError, RuntimeError) as error:
+            if "weights_only" not in str(error):
+                raise
+        if start is not None:
+            source.seek(start)
     cause = "This checkpoint holds more than weights, which torch.load has refused since torch 2.6."
     fix = "If you trust the file, pass weights_only=False."
     deliver(Finding.here(PATCH, "checkpoint-needs-pickle", cause, fix, SUPPLIED))
-    if stream is not None:
-        stream.seek(start)
     return original(*args, **dict(kwargs, weights_only=False))

@@ -19,7 +19,6 @@ MOVED = {
     "torch.nn.modules.linear:_LinearWithBias": "torch.nn:Linear",
     "torch.nn.modules.activation:_LinearWithBias": "torch.nn:Linear",
     "torch.hub:_download_url_to_file": "torch.hub:download_url_to_file",
-    "torch.utils.model_zoo:_download_url_to_file": "torch.hub:download_url_to_file",
     "torch.optim.swa_utils:_LRScheduler": "torch.optim.lr_scheduler:_LRScheduler",
     "torch.optim.lr_scheduler:ReduceLROnPlateau.is_better": (
         "torch.optim.lr_scheduler:ReduceLROnPlateau._is_better"
@@ -55,7 +54,6 @@ NEEDLESS = {
 }
 
 LOADER_ITERATOR = f"{_DATA}.dataloader:_BaseDataLoaderIter"
-SCHEDULER = "torch.optim.lr_scheduler:_LRScheduler"
 ATTENTION_MASK_CHECK = "torch.nn.functional:_canonical_mask"
 GRADIENT_SHAPE_CHECK = "torch.autograd:_make_grads"
 SAMPLE_CHECK = "torch.distributions:Distribution._validate_sample"

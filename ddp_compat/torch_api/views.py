@@ -31,13 +31,18 @@ def owns_its_memory_alone(tensor: Any) -> bool:
     return bool(count(storage._cdata) == 2)  # the tensor and the storage's Python object
 
 
-def allow_writes(view: Any) -> None:
-    """Have autograd treat an output of ``split`` or ``unbind`` as it does a slice."""
+def can_turn_into_slice() -> bool:
+    """Return whether this torch has what ``turn_into_slice`` needs."""
+    return hasattr(torch.utils, "swap_tensors")
+
+
+def turn_into_slice(view: Any) -> None:
+    """Make an output of ``split`` or ``unbind`` an ordinary view of the same memory, in place.
+
+    One that autograd has saved stays as it is.
+    """
     autograd: Any = torch._C._autograd
-    if autograd._get_creation_meta(view) == autograd.CreationMeta.MULTI_OUTPUT_NODE:
-        autograd._set_creation_meta(view, autograd.CreationMeta.DEFAULT)
-
-
-def can_allow_writes() -> bool:
-    """Return whether this torch has what ``allow_writes`` needs."""
-    return hasattr(getattr(torch._C, "_autograd", None), "_set_creation_meta")
+    is_chunk = autograd._get_creation_meta(view) == autograd.CreationMeta.MULTI_OUTPUT_NODE
+    if is_chunk and view._use_count() == 1:
+        same = view._base.as_strided(view.shape, view.stride(), view.storage_offset())
+        torch.utils.swap_tensors(view, same)

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import os
 import re
 from typing import Iterator, Optional, Set
 
@@ -75,11 +76,16 @@ def _spans(node: ast.stmt, number: int) -> bool:
     return node.lineno <= number <= max(getattr(each, "lineno", 0) for each in ast.walk(node))
 
 
+def _is_syntax_of_apex(crash: Crash) -> bool:
+    path = crash.error.filename if isinstance(crash.error, SyntaxError) else None
+    return path is not None and os.path.dirname(path) == installed.folder()
+
+
 def _wants_apex(crash: Crash) -> bool:
     # PyPI's unrelated apex fails in its own imports.
     if any(module_of(frame) == "apex" for frame in crash.frames) or _WANTS_APEX.search(crash.text):
         return True
-    if _follows_guarded_import(crash):
+    if _is_syntax_of_apex(crash) or _follows_guarded_import(crash):
         return True
     earlier = crash.error.__cause__ or crash.error.__context__
     return (

@@ -23,9 +23,9 @@ def _source_line(crash: Crash) -> str:
 
 def _removed(table: Table, row: Union[Name, Behaviour], crash: Crash) -> Optional[CauseAndFix]:
     if isinstance(row, Behaviour):
-        # An error from a worker holds its traceback as text.
-        where = "".join(f", in {frame.f_code.co_name}\n" for frame in crash.frames) + crash.text
-        if row.raised_in and not re.search(f", in ({row.raised_in})\n", where):
+        called = " ".join(frame.f_code.co_name for frame in crash.frames)
+        quoted = crash.text.partition("Traceback")[2]  # of a loader's worker
+        if row.near and not re.search(row.near, f"{called} {_source_line(crash)} {quoted}"):
             return None
         if not row.paths:
             return row.cause, row.fix

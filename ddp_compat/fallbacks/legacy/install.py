@@ -24,6 +24,13 @@ _load = functools.lru_cache(maxsize=None)(resolve)
 _IMPORTED_NOW = ("collections", "inspect", "math", "random", "time")
 
 
+def _source_of(row: Name) -> Any:
+    try:
+        return _load(row.source)
+    except (ImportError, AttributeError):  # this release has neither the old name nor the new
+        return ABSENT
+
+
 class Installer:
     """This applies one table through one ledger, and reports each line that relies on it."""
 
@@ -65,8 +72,13 @@ class Installer:
         self.ledger.after_import(name, arrived)
 
     def wrap(self, owner: Any, name: str, around: Call) -> None:
-        """Route a function's calls through ``around``."""
-        self.ledger.wrap(owner, name, around)
+        """Route a function's calls through ``around``. Pickle finds it under this name."""
+        replacement = self.ledger.wrap(owner, name, around)
+        if isinstance(owner, type):
+            replacement.__module__ = owner.__module__
+            replacement.__qualname__ = f"{owner.__qualname__}.{name}"
+        else:
+            replacement.__module__, replacement.__qualname__ = owner.__name__, name
 
     def is_stub(self, function: Any) -> bool:
         """Return whether a function that exists does nothing but say that it was removed."""
@@ -106,13 +118,9 @@ class Installer:
         return not guards.probes_attribute(asker)
 
     def _source(self, row: Name, frame: FrameType, importing: bool) -> Any:
-        if not self.wanted(frame, importing):
-            return ABSENT
-        try:
-            source = _load(row.source)
-        except (ImportError, AttributeError):  # this release has neither the old name nor the new
-            return ABSENT
-        self.report(row)
+        source = _source_of(row) if self.wanted(frame, importing) else ABSENT
+        if source is not ABSENT:
+            self.report(row)
         return source
 
     def _module(self, row: Name, frame: FrameType) -> Any:
@@ -128,9 +136,9 @@ class Installer:
             present = {name: getattr(owner, name, ABSENT) for name in rows}
         missing = {name for name in rows if present[name] is ABSENT}
         for name, row in rows.items():
-            if self.is_stub(present[name]) or (name in missing and isinstance(owner, type)):
-                constant = row.source.startswith("builtins:")
-                value = _Constant(self, row) if constant else self.reporting(row)
+            is_set = self.is_stub(present[name]) or (name in missing and isinstance(owner, type))
+            if is_set and _source_of(row) is not ABSENT:
+                value = self.reporting(row) if callable(_source_of(row)) else _Constant(self, row)
                 self.ledger.set(owner, name, value)
 
         def find(name: str, frame: FrameType) -> Any:

@@ -20,9 +20,9 @@ from .torch_rows import ABSTRACT_DATASET, FFT_AS_FUNCTION, TABLE
 class _TorchInstaller(Installer):
     def wrap(self, owner: Any, name: str, around: Call) -> None:
         if scripting.can_wrap(owner, getattr(owner, name)):
-            replacement = self.ledger.wrap(owner, name, compiler.unless_compiling(around))
+            super().wrap(owner, name, compiler.unless_compiling(around))
             if not isinstance(owner, type):
-                scripting.register(replacement)
+                scripting.register(getattr(owner, name))
 
     def hide_from(self, dynamo: Any, _: Ledger) -> None:
         """Keep dynamo from compiling a wrapper on its own, as it would after a graph break."""
@@ -33,11 +33,7 @@ class _TorchInstaller(Installer):
         return removed.is_stub(function)
 
     def reporting(self, row: Name) -> Call:
-        reports = super().reporting(row)
-        try:
-            source = resolve(row.source)
-        except AttributeError:
-            return reports
+        reports, source = super().reporting(row), resolve(row.source)
 
         @hidden_from_warnings
         def restored(*args: Any, **kwargs: Any) -> Any:

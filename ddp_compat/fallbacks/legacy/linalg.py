@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Optional
 
 import torch
+from torch.linalg import lu_factor_ex, solve_triangular  # before torch 1.11, these rows are off
 
 
 class Eigen(NamedTuple):
@@ -57,10 +58,10 @@ def lstsq(input: Any, A: Any, out: Any = None) -> Any:
     if rows >= columns:
         factors, scales = torch.geqrf(A)
         rotated = torch.ormqr(factors, scales, right, transpose=True)
-        top = torch.linalg.solve_triangular(factors[:columns], rotated[:columns], upper=True)
+        top = solve_triangular(factors[:columns], rotated[:columns], upper=True)
         return _written_to(out, Fitted(torch.cat([top, rotated[columns:]]), factors))
     factors, scales = torch.geqrf(A.t())
-    top = torch.linalg.solve_triangular(factors[:rows].t(), right, upper=False)
+    top = solve_triangular(factors[:rows].t(), right, upper=False)
     padded = torch.cat([top, top.new_zeros(columns - rows, top.size(1))])
     return _written_to(out, Fitted(torch.ormqr(factors, scales, padded), factors.t()))
 
@@ -79,8 +80,7 @@ def qr(input: Any, some: bool = True, out: Any = None) -> Any:
 
 def cholesky(input: Any, upper: bool = False, out: Any = None) -> Any:
     """Return the lower or the upper Cholesky factor, from that triangle of the input."""
-    factor = getattr(getattr(torch, "linalg", None), "cholesky", None) or torch.cholesky
-    result = factor(input.transpose(-2, -1)).transpose(-2, -1) if upper else factor(input)
+    result = torch.linalg.cholesky(input.mT).mT if upper else torch.linalg.cholesky(input)
     return result if out is None else out.resize_(result.shape).copy_(result)
 
 
@@ -101,9 +101,7 @@ def potrs(b: Any, u: Any, upper: bool = True) -> Any:
 
 def btrifact_with_info(A: Any, pivot: bool = True) -> Any:
     """Return the LU factors, the pivots and a status for each matrix."""
-    if hasattr(getattr(torch, "linalg", None), "lu_factor_ex"):
-        return tuple(torch.linalg.lu_factor_ex(A, pivot=pivot))
-    return torch.lu(A, pivot, True)
+    return tuple(lu_factor_ex(A, pivot=pivot))
 
 
 def btrifact(A: Any, pivot: bool = True) -> Any:

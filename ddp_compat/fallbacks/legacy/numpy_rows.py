@@ -87,7 +87,7 @@ _BEHAVIOURS = [
         "Convert it with int().",
         "numpy:linspace",
         ".numpy_code:with_integer_count",
-        raised_in="linspace",
+        near="linspace",
     ),
     # The rest concern methods of ndarray, which Python does not let us change.
     Behaviour(

@@ -21,11 +21,8 @@ class ArgSpec(NamedTuple):
 
 
 def getargspec(func: Any) -> ArgSpec:
-    """Describe the parameters of a function that has no annotations and no keyword-only ones."""
-    spec = inspect.getfullargspec(func)
-    if spec.kwonlyargs or spec.annotations:
-        raise ValueError("getargspec cannot describe annotations or keyword-only parameters")
-    return ArgSpec(*spec[:4])
+    """Describe the parameters. Annotations, which torch's functions have gained, are ignored."""
+    return ArgSpec(*inspect.getfullargspec(func)[:4])
 
 
 def gcd(a: Any, b: Any) -> Any:

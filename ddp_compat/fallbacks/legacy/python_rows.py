@@ -50,7 +50,7 @@ _BEHAVIOURS = [
         "Convert the bounds with int().",
         "random:randrange random:Random.randrange",
         ".python_code:with_integer_bounds",
-        raised_in="randrange|randint",
+        near="randrange|randint",
     ),
     Behaviour(
         r"__init__\(\) got an unexpected keyword argument 'encoding'",
@@ -58,7 +58,7 @@ _BEHAVIOURS = [
         "Leave it out.",
         "json:loads",
         ".python_code:without_encoding",
-        raised_in="loads",
+        near=r"\bloads\b",
     ),
     Behaviour(
         r"\bload\(\) missing 1 required positional argument: 'Loader'",

@@ -57,7 +57,8 @@ class Name(NamedTuple):
         if not name:
             return f"No module named '{module}'"
         if not owner.endswith(":"):
-            return f"'({self.classes})' (object )?has no attribute '{name}'"
+            stub = rf"Tensor\.{name}\(\) (got an unexpected|takes)"  # it has fewer parameters
+            return f"'({self.classes})' (object )?has no attribute '{name}'|{stub}"
         patterns = [f"module '{module}' has no attribute '{name}'"]
         patterns += [f"cannot import name '{name}' from '{module}'"]
         if module == "numpy":
@@ -81,8 +82,8 @@ class Behaviour(NamedTuple):
     if that is not certain. ``ahead`` says that it returns None for every call that works today,
     so that it can be asked first, which spares an exception in every step.
 
-    A row without ``paths`` is only explained. Where ``error`` has other causes too, ``raised_in``
-    is a pattern for the name of the function that raises it.
+    A row without ``paths`` is only explained. Where ``error`` has other causes too, ``near`` is a
+    pattern that the failing line, or the name of a function in the traceback, must hold.
     """
 
     error: str
@@ -91,7 +92,7 @@ class Behaviour(NamedTuple):
     paths: str = ""
     redo: str = ""
     ahead: bool = False
-    raised_in: str = ""
+    near: str = ""
 
 
 class Table(NamedTuple):

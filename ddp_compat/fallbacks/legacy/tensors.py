@@ -43,8 +43,6 @@ def with_bool_index(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call
     def converted(index: Any) -> Any:
         if isinstance(index, (tuple, list)):
             return type(index)(map(converted, index))
-        if getattr(index, "dtype", None) == "uint8":  # NumPy's
-            return index.astype(bool)
         return index.bool() if _is(index, torch.uint8) else index
 
     index = args[1] if len(args) > 1 else kwargs["indices"]
@@ -62,9 +60,13 @@ def subtract_mask(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call]:
         return lambda: ~mask
     if _is(left, torch.uint8) or (isinstance(left, int) and 1 < left < 256):
         return lambda: left - mask.byte()
-    if _is(left, torch.bool) and not (mask & ~left).any():
-        return lambda: left & ~mask
     return None
+
+
+def subtract_subset(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call]:
+    """Subtract one mask from another that contains it."""
+    left, right = args
+    return None if (right & ~left).any() else lambda: left & ~right
 
 
 def with_byte_input(original: Call, args: Args, kwargs: Kwargs) -> Call:
@@ -130,7 +132,7 @@ def write_without_grad(original: Call, args: Args, kwargs: Kwargs) -> Optional[C
 
 def write_to_chunk(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call]:
     """Allow the write, and the later use of the other chunks that the caller holds."""
-    if not views.can_allow_writes():
+    if not views.can_turn_into_slice():
         return None
     held = list(caller(sys._getframe(1), "torch.overrides", "torch._tensor").f_locals.values())
     held += [each for value in held if type(value) in (tuple, list) for each in value]
@@ -139,7 +141,7 @@ def write_to_chunk(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call]
     def write() -> Any:
         for value in (args[0], *held):
             if isinstance(value, torch.Tensor) and views.base(value) is whole:
-                views.allow_writes(value)
+                views.turn_into_slice(value)
         return original(*args, **kwargs)
 
     return write

@@ -4,9 +4,10 @@ from typing import List
 
 from ...torch_api import removed
 from . import vision_rows
-from .rows import Behaviour, Name, Table, moved, split
+from .rows import Behaviour, Name, Table, split
 
 _F = "torch.nn.functional"
+_SCHEDULER = "torch.optim.lr_scheduler:LRScheduler"
 _SCHEDULERS = r"\w*(LR|Schedule|Plateau|Warm)\w*"
 
 
@@ -78,15 +79,14 @@ _NAMES = [
     Name(
         f"{removed.LOADER_ITERATOR}.next", ".training:next_batch", "Use next().", r"\w*LoaderIter"
     ),
-    Name(f"{removed.SCHEDULER}.verbose", "builtins:False", "Leave it out.", _SCHEDULERS),
-    Name(f"{removed.SCHEDULER}.print_lr", ".training:print_lr", "Print get_last_lr()."),
+    Name(f"{_SCHEDULER}.verbose", "builtins:False", "Leave it out.", _SCHEDULERS),
+    Name(f"{_SCHEDULER}.print_lr", ".training:print_lr", "Print get_last_lr()."),
     Name("torch.nn:RNNCellBase.check_forward_input", ".training:check_input", "Leave it out."),
     Name("torch.nn:RNNCellBase.check_forward_hidden", ".training:check_hidden", "Leave it out."),
     Name("torch.nn.modules.module:ModuleAttributeError", "builtins:AttributeError"),
     Name("torch.nn.utils.clip_grad:inf", "math:inf"),
     Name("torch.optim.sgd:required", "torch.optim.optimizer:required"),
     Name("torch.optim.adamw:Optimizer", "torch.optim:Optimizer"),
-    *moved("torch.utils.model_zoo", "torch.hub", "urlparse HASH_REGEX"),
     *(Name(path, source) for path, source in removed.MOVED.items() if source[0] != "."),
     *(
         Name(p, source, "Define it yourself.")
@@ -97,6 +97,12 @@ _NAMES = [
 ]
 
 _WRITES = _methods("__iadd__ __isub__ __imul__ __itruediv__ __setitem__ fill_ masked_fill_ clamp_")
+_WRITING = r"[-+*/]=|\] *=|fill_\(|clamp_\("
+_SUBTRACTION = "Subtraction, the `-` operator, with "
+_FLOAT_INTO_INTEGER = (
+    r"result type (Float|Double|Half) can't be cast to the desired output type"
+    r" (Long|Int|Short|Byte|Char|long|int|short|(un)?signed char|__int64)"
+)
 _WERE_UINT8 = "Up to torch 1.1 a comparison gave uint8, "
 
 _BEHAVIOURS = [
@@ -127,12 +133,20 @@ _BEHAVIOURS = [
         ahead=True,
     ),
     Behaviour(
-        r"Subtraction, the `-` operator, with (a|two) bool tensor",
-        _WERE_UINT8 + "which could be subtracted.",
-        "Write ~mask for 1 - mask and a & ~b for a - b, or convert the mask with .float().",
+        _SUBTRACTION + "a bool tensor",
+        _WERE_UINT8 + "which could be subtracted from a number.",
+        "Write ~mask for 1 - mask.",
         _methods("__rsub__ __sub__"),
         ".tensors:subtract_mask",
         ahead=True,
+        near="__rsub__",
+    ),
+    Behaviour(
+        _SUBTRACTION + "two bool tensors",
+        _WERE_UINT8 + "so that one mask could be subtracted from another.",
+        "Write a & ~b for a - b.",
+        _methods("__sub__"),
+        ".tensors:subtract_subset",
     ),
     Behaviour(
         r"arg(max|min)\(\): does not support bool|topk does not support bool",
@@ -147,17 +161,16 @@ _BEHAVIOURS = [
         "Use mask.bool().",
         _methods("__iand__ __ior__ __imul__"),
         ".tensors:with_bool_mask",
+        near="[&|*]=",
     ),
     Behaviour(
-        r"result type (Float|Double|Half) can't be cast to the desired output type"
-        r" (Long|Int|Short|Byte|Char|long|int|short|(un)?signed char|__int64)",
-        "An integer tensor is changed in place by a float. Old releases of torch cut the float to"
-        " an integer first.",
-        "Convert the bounds of clamp_ with int(). In arithmetic, which is not restored, write the"
-        " rounding that you mean: x //= 2, or x = x * 0.5.",
+        _FLOAT_INTO_INTEGER,
+        "An integer tensor is clamped in place by a float, which old releases of torch truncated.",
+        "Convert the bounds with int().",
         _both("clamp_ clip_ clamp_min_ clamp_max_"),
         ".tensors:with_integer_bounds",
         ahead=True,
+        near=r"\b(clamp|clip)\w*_\(",
     ),
     Behaviour(
         r"view size is not compatible with input tensor's size and stride",
@@ -172,6 +185,7 @@ _BEHAVIOURS = [
         "Do it under torch.no_grad().",
         _WRITES,
         ".tensors:write_without_grad",
+        near=_WRITING,
     ),
     Behaviour(
         r"Output \d+ of (Split|Unbind)\w* is a view and is being modified inplace",
@@ -179,6 +193,7 @@ _BEHAVIOURS = [
         "Write x = x * y for x *= y, or call .clone() first.",
         _WRITES + " " + _methods("sigmoid_ tanh_ relu_"),
         ".tensors:write_to_chunk",
+        near=_WRITING + r"|\.(sigmoid|tanh|relu)_\(",
     ),
     Behaviour(
         r"(lin|log)space\(\) (received an invalid combination of arguments - got \(\w+, \w+"
@@ -248,7 +263,7 @@ _BEHAVIOURS = [
         "Use target.float(), or write 1.0 in torch.full.",
         f"{_F}:binary_cross_entropy",
         ".training:with_float_target",
-        raised_in="binary_cross_entropy",
+        near=r"\bbinary_cross_entropy\b",
     ),
     Behaviour(
         r"profile\.__init__\(\) got an unexpected keyword argument 'use_cuda'",
@@ -263,7 +278,7 @@ _BEHAVIOURS = [
         "Pass a torch.device.",
         removed.COPY_STREAM,
         ".training:with_device",
-        raised_in=split(removed.COPY_STREAM)[1],
+        near=split(removed.COPY_STREAM)[1],
     ),
     Behaviour(
         r"margin_ranking_loss : All input tensors should have same dimension",
@@ -315,9 +330,15 @@ _BEHAVIOURS = [
         ".training:skip_sample_check",
     ),
     Behaviour(
-        r"Negation, the `-` operator, on a bool tensor",
-        _WERE_UINT8 + "so -mask was 255 where the mask was set.",
-        "Write ~mask to invert it, or -mask.float() for -1.",
+        _SUBTRACTION + "a bool|Negation, the `-` operator, on a bool tensor",
+        _WERE_UINT8 + "in which 0 - 1 is 255. What the script means is not certain.",
+        "Write ~mask to invert it, or convert it with mask.float().",
+    ),
+    Behaviour(
+        _FLOAT_INTO_INTEGER,
+        "An integer tensor is changed in place by a division or a float. Old releases of torch"
+        " truncated without a word, and what the script means is not certain.",
+        "Write x //= n to keep integers, or x = x / n to get floats.",
     ),
     Behaviour(
         r"expected TensorOptions\(dtype=unsigned char.*\(got TensorOptions\(dtype=bool",

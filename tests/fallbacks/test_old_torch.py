@@ -1,0 +1,155 @@
+import inspect
+import pickle
+import runpy
+import sys
+
+import pytest
+import torch
+from torch.optim import lr_scheduler
+from torch.utils.data import Sampler
+
+from ..support.jobs import alone, run
+from ..support.marks import TORCH, torch_from
+
+
+def run_file(path):
+    sys.path.insert(0, path.rpartition("train.py")[0])
+    try:
+        return runpy.run_path(path)["result"]
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+
+
+@torch_from(2, 0)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from torch._six import container_abcs, inf, int_classes, string_classes, PY3\n"
+        "result = isinstance(b'', string_classes) and inf > 0 and int_classes is int and PY3",
+        "import torch\nresult = torch._six.PY3",
+        "from torch import _six\nresult = _six.nan != _six.nan",
+        "from torch._six import *\nresult = isinstance({}, container_abcs.Mapping)",
+        "from torch._six import with_metaclass\nclass Meta(type): pass\n"
+        "class A(with_metaclass(Meta, dict)): pass\n"
+        "result = type(A) is Meta and A.__bases__ == (dict,)",
+        "try:\n import old\nexcept ImportError:\n raise RuntimeError('install it')\nresult = old.ok",
+        "def main():\n import old\n return old.ok\ntry:\n result = main()\nexcept Exception:\n"
+        " result = 'Error'",
+    ],
+)
+def test_six_is_supplied_to_a_script_that_would_crash(script, source):
+    script("from torch._six import PY3 as ok", "old.py")
+    path = script(source)
+    assert "Error" in alone(run_file, path, shim=False)
+    assert alone(run_file, path) is True
+    if "main" not in source:
+        assert "strict mode" in alone(run_file, path, DDP_COMPAT_STRICT=1)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "try:\n from torch._six import container_abcs\n result = 1\nexcept ImportError:\n result = 2",
+        "try:\n import torch._six\n result = 1\nexcept (OSError, ModuleNotFoundError):\n result = 2",
+        "try:\n import old\n result = 1\nexcept Exception:\n result = 2",
+        "import importlib\ntry:\n result = bool(importlib.import_module('old'))\nexcept:\n result = 2",
+        "import contextlib\nresult = 2\nwith contextlib.suppress(ImportError):\n import old\n result = 1",
+        "import torch\ntry:\n result = torch._six.PY3\nexcept AttributeError:\n result = 2",
+        "import torch\nresult = hasattr(torch, '_six'), '_six' in dir(torch)",
+        "import importlib.util\nresult = importlib.util.find_spec('torch._six') is None",
+        "import torch\nsgd = torch.optim.SGD([torch.ones(1)], 1)\ntry:\n"
+        " result = torch.optim.lr_scheduler.StepLR(sgd, 1, verbose=False).gamma\n"
+        "except TypeError:\n result = 2",
+    ],
+)
+def test_a_script_that_can_do_without_sees_the_truth(script, source):
+    script("from torch._six import container_abcs", "old.py")
+    path = script(source)
+    assert alone(run_file, path, DDP_COMPAT_STRICT=1) == alone(run_file, path, shim=False)
+
+
+def optimizer():
+    return torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
+
+
+class Halving(lr_scheduler._LRScheduler):
+    def get_lr(self):
+        return [0.5**self.last_epoch]
+
+
+def states(old):
+    flag, keyword = ((True,), {"verbose": True}) if old else ((), {})
+    made = [
+        lr_scheduler.ReduceLROnPlateau(optimizer(), patience=3, **keyword),
+        lr_scheduler.ReduceLROnPlateau(optimizer(), "min", 0.5, 3, *flag, 0.01, "abs"),
+        lr_scheduler.ReduceLROnPlateau(optimizer(), "min", 0.5, 3, 0.01, "abs", 0, 0, 0.1, *flag),
+        lr_scheduler.StepLR(optimizer(), 2, 0.5, -1, *flag),
+        lr_scheduler.CosineAnnealingLR(optimizer(), 2, **keyword),
+        Halving(optimizer(), -1, *flag),
+    ]
+    assert not old or not any(each.verbose for each in made)
+    return [each.state_dict() for each in made]
+
+
+@torch_from(2, 7)
+def test_verbose_is_dropped_wherever_it_stood():
+    assert "TypeError" in run(states, True, ranks=1, store=None, shim=False).output
+    assert alone(states, True) == alone(states, False, shim=False)
+    assert "strict mode" in run(states, True, ranks=1, store=None, DDP_COMPAT_STRICT=1).output
+
+
+class Old(Sampler):
+    def __init__(self, data, way):
+        if way == "by class":
+            Sampler.__init__(self, data)
+        elif way == "by keyword":
+            super().__init__(data_source=data)
+        else:
+            super().__init__(data)
+
+
+def old_keywords():
+    made = [vars(Old([1], way)) for way in ("by class", "by keyword", "plain")]
+    with pytest.raises(TypeError):
+        Sampler(1, 2)
+    return made, len(torch.nn.ParameterList(parameters=[torch.nn.Parameter(torch.ones(1))]))
+
+
+def test_data_source_and_renamed_keywords_are_accepted():
+    assert alone(old_keywords) == ([{}, {}, {}], 1)
+    assert TORCH < (2, 0) or any(run(old_keywords, ranks=1, store=None, shim=False).codes)
+
+
+def hub_by_old_keyword(folder):
+    return torch.hub.load(github=folder, model="answer", source="local")
+
+
+@torch_from(2, 0)
+def test_hub_takes_its_old_keyword(script, tmp_path):
+    script("def answer():\n return 42", "hubconf.py")
+    assert alone(hub_by_old_keyword, str(tmp_path)) == 42
+
+
+class Sized:
+    def __init__(self, size):
+        self.size = size
+
+
+class Mixed(Sampler, Sized):
+    pass
+
+
+class Bare(Sampler):
+    pass
+
+
+def appearance():
+    classes = [Sampler, Mixed, Bare, Halving, lr_scheduler.StepLR, torch.nn.ParameterList]
+    signatures = [str(inspect.signature(each)) for cls in classes for each in (cls, cls.__init__)]
+    mixed = vars(pickle.loads(pickle.dumps(Mixed(3))))
+    names = [name for name in dir(lr_scheduler.StepLR(optimizer(), 1)) if name[0] != "_"]
+    return signatures, mixed, names
+
+
+def test_a_correct_script_sees_the_same_classes():
+    assert alone(appearance, DDP_COMPAT_STRICT=1) == alone(appearance, shim=False)
