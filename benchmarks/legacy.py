@@ -29,7 +29,7 @@ class Block(torch.nn.Module):
 
 
 def stepper(old):
-    """The old script has a uint8 mask in each layer, ``1 - mask``, and ``view`` for its accuracy."""
+    """The old script has a uint8 mask in each layer, ``1 - mask``, and ``view`` for accuracy."""
     torch.manual_seed(0)
     embed, head = torch.nn.Embedding(WORDS, WIDTH), torch.nn.Linear(WIDTH, WORDS)
     blocks = [Block() for _ in range(4)]

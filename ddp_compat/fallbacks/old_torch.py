@@ -115,7 +115,7 @@ class _SamplerInit:
 
     def __get__(self, instance: Any, owner: Any) -> Any:
         sampler: Any = torch.utils.data.Sampler
-        following = super(sampler, owner).__init__
+        following: Any = super(sampler, owner).__init__
         inspected = sys._getframe(1).f_globals.get("__name__") == "inspect"
         looked_at = instance is None and (owner is not sampler or inspected)
         if following is not object.__init__ or looked_at:

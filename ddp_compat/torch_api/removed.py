@@ -73,3 +73,8 @@ def is_stub(function: object) -> bool:
 def is_explicitly_safe_load(frame: FrameType) -> bool:
     """Return whether this is a frame of ``torch.load`` that was given ``weights_only``."""
     return frame.f_code.co_name == "load" and frame.f_locals.get("weights_only_not_set") is False
+
+
+def acts_for_compiled_code(module: str) -> bool:
+    """Return whether dynamo looks names up here for the script, and not for a list of its own."""
+    return module.startswith("torch._dynamo.") and module != "torch._dynamo.trace_rules"

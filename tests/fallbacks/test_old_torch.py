@@ -32,7 +32,7 @@ def run_file(path):
         "from torch._six import with_metaclass\nclass Meta(type): pass\n"
         "class A(with_metaclass(Meta, dict)): pass\n"
         "result = type(A) is Meta and A.__bases__ == (dict,)",
-        "try:\n import old\nexcept ImportError:\n raise RuntimeError('install it')\nresult = old.ok",
+        "try:\n import old\nexcept ImportError:\n raise RuntimeError('get it')\nresult = old.ok",
         "def main():\n import old\n return old.ok\ntry:\n result = main()\nexcept Exception:\n"
         " result = 'Error'",
     ],
@@ -49,11 +49,15 @@ def test_six_is_supplied_to_a_script_that_would_crash(script, source):
 @pytest.mark.parametrize(
     "source",
     [
-        "try:\n from torch._six import container_abcs\n result = 1\nexcept ImportError:\n result = 2",
-        "try:\n import torch._six\n result = 1\nexcept (OSError, ModuleNotFoundError):\n result = 2",
+        "try:\n from torch._six import container_abcs\n result = 1\n"
+        "except ImportError:\n result = 2",
+        "try:\n import torch._six\n result = 1\n"
+        "except (OSError, ModuleNotFoundError):\n result = 2",
         "try:\n import old\n result = 1\nexcept Exception:\n result = 2",
-        "import importlib\ntry:\n result = bool(importlib.import_module('old'))\nexcept:\n result = 2",
-        "import contextlib\nresult = 2\nwith contextlib.suppress(ImportError):\n import old\n result = 1",
+        "import importlib\ntry:\n result = bool(importlib.import_module('old'))\n"
+        "except:\n result = 2",
+        "import contextlib\nresult = 2\nwith contextlib.suppress(ImportError):\n"
+        " import old\n result = 1",
         "import torch\ntry:\n result = torch._six.PY3\nexcept AttributeError:\n result = 2",
         "import torch\nresult = hasattr(torch, '_six'), '_six' in dir(torch)",
         "import importlib.util\nresult = importlib.util.find_spec('torch._six') is None",

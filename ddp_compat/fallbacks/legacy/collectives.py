@@ -5,13 +5,13 @@ finished when it returns, even with ``async_op``.
 """
 
 import functools
-from typing import Any, List, Sequence
+from typing import Any, Dict, List, Sequence
 
 import torch
 import torch.distributed as dist
 
 _SUM = dist.ReduceOp.SUM
-_COMBINE = {
+_COMBINE: Dict[str, Any] = {
     "SUM": torch.add,
     "AVG": torch.add,
     "PRODUCT": torch.mul,

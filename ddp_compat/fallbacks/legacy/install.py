@@ -14,6 +14,7 @@ from ...core.callsite import Line, module_of, user_frame, user_line
 from ...core.ledger import MEANT_FOR_THE_USER, Ledger
 from ...core.missing import ABSENT, serve_attributes, serve_modules
 from ...core.wrapping import hidden_from_warnings
+from ...torch_api import removed
 from .rows import Behaviour, Name, Table, resolve, split
 
 Row = Union[Name, Behaviour]
@@ -110,7 +111,7 @@ class Installer:
         from ...core import guards
 
         asker = guards.caller(frame)
-        if user_frame(asker) is asker or module_of(asker).startswith("torch._dynamo"):
+        if user_frame(asker) is asker or removed.acts_for_compiled_code(module_of(asker)):
             return True
         if importing:
             looks = guards.only_looks_for_module(frame)

@@ -6,7 +6,7 @@ import numbers
 import sys
 import time
 from functools import partial
-from typing import Any, NamedTuple, Optional
+from typing import Any, Hashable, NamedTuple, Optional
 
 from ...core.arguments import Args, Call, Kwargs
 
@@ -50,7 +50,7 @@ sample_of_set = partial(
 seed_with_hash = partial(
     _changing,
     name="a",
-    change=lambda a: hash(a) % (2 * sys.maxsize + 2) if type(a).__hash__ else None,
+    change=lambda a: hash(a) % (2 * sys.maxsize + 2) if isinstance(a, Hashable) else None,
 )
 
 
@@ -70,7 +70,7 @@ def with_integer_bounds(original: Call, args: Args, kwargs: Kwargs) -> Optional[
     """Convert floats that have no fraction."""
     if kwargs or any(isinstance(each, numbers.Real) and float(each) % 1 for each in args):
         return None
-    return partial(original, *(int(a) if isinstance(a, numbers.Real) else a for a in args))
+    return partial(original, *(int(a) if hasattr(a, "is_integer") else a for a in args))
 
 
 def without_encoding(original: Call, args: Args, kwargs: Kwargs) -> Call:

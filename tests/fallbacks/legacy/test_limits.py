@@ -160,7 +160,7 @@ def compiled(function, count, fullgraph=True):
 )
 def test_compile_makes_the_same_graphs(function, count, whole):
     expected = alone(compiled, function, count, whole, shim=False)
-    assert alone(compiled, function, count, whole, **LEGACY) == expected
+    assert alone(compiled, function, count, whole, DDP_COMPAT_STRICT=1, **LEGACY) == expected
 
 
 def test_restored_functions_compile():
