@@ -85,6 +85,9 @@ def _wants_apex(crash: Crash) -> bool:
     # PyPI's unrelated apex fails in its own imports.
     if any(module_of(frame) == "apex" for frame in crash.frames) or _WANTS_APEX.search(crash.text):
         return True
+    line = linecache.getline(*crash.line) if crash.line else ""
+    if isinstance(crash.error, ImportError) and re.match(r"\s*from apex\b", line):
+        return True  # Python 3.6 does not name the module
     if _is_syntax_of_apex(crash) or _follows_guarded_import(crash):
         return True
     earlier = crash.error.__cause__ or crash.error.__context__
