@@ -58,7 +58,18 @@ def _in_srun_step() -> bool:
     """A batch script has SLURM_PROCID and SLURM_NTASKS too, but belongs to no step."""
     if "SLURM_STEP_ID" not in os.environ:
         return _SRUN.world_size in os.environ
-    return 0 <= (number_in("SLURM_STEP_ID") or 0) < _FIRST_SPECIAL_STEP
+    return 0 <= (number_in("SLURM_STEP_ID") or 0) < _FIRST_SPECIAL_STEP and not _runs_as_batch()
+
+
+def _runs_as_batch() -> bool:
+    """A batch script that was submitted from a step inherits that step's variables.
+
+    On Linux the title of the daemon that started it tells: ``slurmstepd: [7.batch]``.
+    """
+    try:
+        return b".batch]" in _of_process(_parent_of(text_of("SLURM_TASK_PID") or "none"), "cmdline")
+    except OSError:
+        return False
 
 
 def ranks(source: Scheduler) -> Dict[str, int]:
@@ -140,8 +151,16 @@ def _hydra_proxy() -> str:
     """
     pid = str(os.getppid())
     try:
-        while b"\0PMI_RANK=" in b"\0" + pathlib.Path("/proc", pid, "environ").read_bytes():
-            pid = pathlib.Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()[1]
+        while b"\0PMI_RANK=" in b"\0" + _of_process(pid, "environ"):
+            pid = _parent_of(pid)
     except OSError:
         return ""
     return pid
+
+
+def _of_process(pid: str, name: str) -> bytes:
+    return pathlib.Path(f"/proc/{pid}/{name}").read_bytes()
+
+
+def _parent_of(pid: str) -> str:
+    return _of_process(pid, "stat").rpartition(b")")[2].split()[1].decode()

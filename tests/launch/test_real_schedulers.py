@@ -83,7 +83,8 @@ def test_sbatch(script, config, tmp_path):
     """
     script(TRAINS)
     options = dict(cwd=tmp_path, SLURM_CONF=config, PYTHON=sys.executable)
-    trained("sbatch", script(source, "job.sh"), **options)
+    # Submitted from a step, as from an interactive shell, it inherits that step's variables.
+    trained("srun", "--ntasks=1", "sbatch", script(source, "job.sh"), **options)
     assert wait_until((tmp_path / "over").exists)
     lines = sorted((tmp_path / "out").read_text().splitlines())
     ours = [line for line in lines if line.startswith(("batch", "trained"))]

@@ -42,7 +42,7 @@ def _program(name):
 
 def why_not():
     """Return the reason that the cluster cannot run here, or None."""
-    programs = "munged", "slurmctld", "slurmd", "srun", "sbatch", "sinfo"
+    programs = "munged", "slurmctld", "slurmd", "srun", "sbatch", "scancel", "sinfo"
     if sys.platform != "linux" or not all(map(_program, programs)):
         return "needs SLURM and munge"
     if os.getuid() != 0:
@@ -77,10 +77,12 @@ def cluster():
             command = [_program(name), *arguments]
             running.callback(_end, subprocess.Popen(command, env=variables, stdout=log, stderr=log))
 
-        def is_up():
-            command = [_program("sinfo"), "--noheader", "--format=%D %t"]
-            shown = subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=log)
-            return shown.stdout.strip() == b"2 idle"
+        def ask(name, *arguments):
+            command = [_program(name), *arguments]
+            return subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=log).stdout
+
+        def is_idle():
+            return ask("sinfo", "--noheader", "--format=%D %t").strip() == b"2 idle"
 
         files = [f"--{name}-file={folder / name}" for name in ("key", "pid", "seed")]
         start("munged", "--foreground", f"--socket={folder}/munge", *files)
@@ -88,5 +90,8 @@ def cluster():
         start("slurmctld", "-D")
         for node in NODES:
             start("slurmd", "-D", "-N", node)
-        assert wait_until(is_up, 30), (folder / "log").read_text()
+        assert wait_until(is_idle, 30), (folder / "log").read_text()
+        # A job's own daemon outlives the others unless it has reported to them.
+        running.callback(wait_until, is_idle, 30)
+        running.callback(ask, "scancel", "--partition=all")
         yield config
