@@ -8,9 +8,10 @@ import contextlib
 import hashlib
 import os
 import weakref
-from typing import Any, List, Mapping, MutableMapping, Optional, Set, Tuple
+from typing import Any, List, Mapping, MutableMapping, Optional
 
 import torch
+import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ...core.arguments import Args, Call, Kwargs
@@ -26,7 +27,6 @@ _SAMPLED = 4096  # elements of a tensor, at most
 def watch(ledger: Ledger) -> None:
     """Look at the first training passes of every wrapper."""
     digests: MutableMapping[Any, Optional[List[str]]] = weakref.WeakKeyDictionary()
-    counted: Set[Tuple[Any, ...]] = set()
 
     def look(wrapper: Any, inputs: Any) -> None:
         seen, digests[wrapper] = digests.get(wrapper) or [], None
@@ -35,8 +35,7 @@ def watch(ledger: Ledger) -> None:
             recent = seen[-_COMPARED:]
             if len(recent) < _COMPARED or len(set(recent)) == 1:
                 digests[wrapper] = seen if len(seen) < _GIVE_UP else None
-            elif (id(wrapper.process_group), *recent) not in counted:  # as by a second model
-                counted.add((id(wrapper.process_group), *recent))
+            else:
                 _compare(wrapper.process_group, recent)
 
     def forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
@@ -78,7 +77,9 @@ def _compare(group: Any, digests: List[str]) -> None:
     if store is None or ranks is None or len(ranks) < 2:
         return
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # the launcher's store outlives one
-    if store.add("ddp_compat/inputs/" + _digest([attempt, ranks, digests]), 1) == len(ranks):
+    key = "ddp_compat/inputs/" + _digest([attempt, ranks, digests])
+    first_time = store.add(f"{key}/{dist.get_rank()}", 1) == 1  # a second model may get them too
+    if first_time and store.add(key, 1) == len(ranks):
         cause = (
             f"Every rank gave the model the same inputs in {len(digests)} training passes in a"
             " row, so the job does one rank's work several times over."

@@ -93,6 +93,14 @@ def test_correct_loops_are_left_alone(arguments):
     assert_untouched(epochs, *arguments, **ON)
 
 
+def twice():
+    return [epochs("sampler", True), epochs("sampler", True)]
+
+
+def test_a_rank_that_repeats_its_own_inputs_counts_once():
+    assert_untouched(twice, **ON)
+
+
 @torch_from(2, 4)
 def test_a_compiled_model_is_left_alone():
     assert_untouched(epochs, "sampler", True, False, True, **ON)
