@@ -44,7 +44,9 @@ def load_every_target():
 def replaced_attributes():
     from ddp_compat.core import attributes
 
-    return [(changes[0].owner, changes[0].name) for changes in attributes._changes.values()]
+    latest = [changes[-1] for changes in attributes._changes.values()]
+    # Only Python itself calls a module's __getattr__.
+    return [(change.owner, change.name) for change in latest if change.name != "__getattr__"]
 
 
 def answers(function):
@@ -70,9 +72,13 @@ def differences_from_stock(reverse):
     del wrapper
     ddp_compat.disable()
     for (owner, name), ours in zip(replaced, patched):
-        for question, stock in answers(getattr(owner, name, None)).items():
+        function = getattr(owner, name, None)
+        expected = answers(function) if callable(function) else {}
+        if inspect.ismethod(function) and inspect.ismodule(owner):
+            del expected["getfullargspec"]  # for random.seed, say, it lists the bound "self"
+        for question, stock in expected.items():
             # Where stock torch gives no answer, no script can depend on one.
-            if callable(getattr(owner, name, None)) and stock and ours[question] != stock:
+            if stock and ours[question] != stock:
                 wrong.append(f"{owner.__name__}.{name}: {question} {ours[question]}, not {stock}")
     return [str(each) for each in wrong], [name for _, name in replaced]
 

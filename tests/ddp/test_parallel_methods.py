@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from ..support.marks import case
+from ..support.marks import case, torch_from
 from ..support.training import Model, Trainer, assert_untouched, rank, values
 
 
@@ -186,6 +186,7 @@ def test_left_alone(job, ranks):
     assert_untouched(seeded, job, ranks=ranks, DDP_COMPAT_STRICT=1)
 
 
+@torch_from(1, 7)
 def test_elastic_restarts():
     job = restarts_from_a_checkpoint_in_a_world_of_another_size
     assert_untouched(job, ranks=3, store=None, DDP_COMPAT_STRICT=1)
