@@ -6,7 +6,7 @@ from . import attributes, imports
 from .attributes import Change
 from .messages import log_once
 from .patch import NotNeeded
-from .wrapping import WrappedAttribute
+from .wrapping import WrappedAttribute, look_alike, make_picklable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,8 +37,11 @@ class Ledger:
         self._undo: "List[Callable[[], object]]" = []
 
     def set(self, owner: "Any", name: str, value: "Any") -> None:
-        """Add or replace an attribute. For a function that exists, use ``wrap``."""
-        change = Change(owner, name, value)
+        """Add or replace an attribute. To call the function that it replaces, use ``wrap``."""
+        shown = look_alike(value, owner, name)
+        change = Change(owner, name, shown)
+        if shown is not value:
+            make_picklable(shown, owner, name)
         self._changes.append(change)
         self.on_undo(change.undo)
 

@@ -56,7 +56,7 @@ def _copy_signature(inspect: "Any", stock: "Call", replacement: "Any") -> None:
         replacement.__text_signature__ = "(?)"  # makes inspect raise, as it does for the built-in
 
 
-def _make_picklable(replacement: "Call", owner: "Any", name: str) -> None:
+def make_picklable(replacement: "Call", owner: "Any", name: str) -> None:
     """pickle finds a function by its module and name, which may still lead to the original."""
     found: "Any" = sys.modules.get(replacement.__module__)
     for part in replacement.__qualname__.split("."):
@@ -68,6 +68,25 @@ def _make_picklable(replacement: "Call", owner: "Any", name: str) -> None:
         replacement.__qualname__ = f"{owner.__qualname__}.{name}"
     elif isinstance(owner, type(sys)):
         replacement.__module__, replacement.__qualname__ = owner.__name__, name
+
+
+def look_alike(value: "Any", owner: "Any", name: str) -> "Any":
+    """Return ``value`` with the name and signature of the function that it is about to replace."""
+    stock = getattr(owner, name, None) if isinstance(owner, type) else vars(owner).get(name)
+    replaces_function = callable(stock) and not isinstance(stock, type)
+    is_function = type(value) is type(look_alike)
+    source = value.__globals__["__name__"] if is_function else type(value).__module__
+    if not (replaces_function and callable(value) and source.startswith("ddp_compat.")):
+        return value
+    if is_function:  # a copy, because it may serve other names too
+        import functools
+
+        parts = value.__code__, value.__globals__, name, value.__defaults__, value.__closure__
+        keyword_defaults, value = value.__kwdefaults__, type(value)(*parts)
+        value.__kwdefaults__ = keyword_defaults
+        functools.update_wrapper(value, stock)
+    imports.after_import("inspect", lambda inspect: _copy_signature(inspect, stock, value))
+    return value
 
 
 def _inherited(owner: type, name: str, stock: "Call") -> "Call":
@@ -110,7 +129,7 @@ class WrappedAttribute:
         for place in (owner, *also_in):
             if getattr(place, name, None) is found[0]._stock:
                 found[0]._install(place, name, found[0].replacement)
-        _make_picklable(found[0].replacement, owner, name)
+        make_picklable(found[0].replacement, owner, name)
         return found
 
     @staticmethod

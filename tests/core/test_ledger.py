@@ -12,6 +12,7 @@ import warnings
 import pytest
 import wrapt
 
+from ddp_compat.core import messages
 from ddp_compat.core.ledger import Ledger
 from ddp_compat.core.patch import NotNeeded
 
@@ -179,6 +180,14 @@ def test_a_replacement_is_pickled_under_a_name_that_stock_python_has():
     stored = pickle.dumps(os.cpu_count)
     ledger.undo()
     assert pickle.loads(stored) is os.cpu_count
+
+
+def test_a_function_of_ours_takes_on_the_looks_of_the_one_that_it_replaces():
+    (base, _), ledger = classes(), Ledger()
+    stock = base.method
+    ledger.set(base, "method", messages.some_of)
+    assert base.method("abc", 1) == "a and 2 more" and messages.some_of.__name__ == "some_of"
+    assert inspect.getfullargspec(base.method) == inspect.getfullargspec(stock)
 
 
 def test_a_provided_module(monkeypatch):

@@ -76,6 +76,10 @@ def differences_from_stock(reverse):
         expected = answers(function) if callable(function) else {}
         if inspect.ismethod(function) and inspect.ismodule(owner):
             del expected["getfullargspec"]  # for random.seed, say, it lists the bound "self"
+        if hasattr(function, "__wrapped__") and ours["getfullargspec"]:
+            # Of a decorated function we can show the decorator's parameters, but not its types.
+            for found in (ours, expected):
+                found["getfullargspec"] = found["getfullargspec"] and found["getfullargspec"][:-1]
         for question, stock in expected.items():
             # Where stock torch gives no answer, no script can depend on one.
             if stock and ours[question] != stock:
