@@ -72,7 +72,8 @@ def make_picklable(replacement: "Call", owner: "Any", name: str) -> None:
 
 def look_alike(value: "Any", owner: "Any", name: str) -> "Any":
     """Return ``value`` with the name and signature of the function that it is about to replace."""
-    stock = getattr(owner, name, None) if isinstance(owner, type) else vars(owner).get(name)
+    in_class = isinstance(owner, type)
+    stock: "Any" = getattr(owner, name, None) if in_class else vars(owner).get(name)
     replaces_function = callable(stock) and not isinstance(stock, type)
     is_function = type(value) is type(look_alike)
     source = value.__globals__["__name__"] if is_function else type(value).__module__
