@@ -10,6 +10,7 @@ import contextlib
 import functools
 import glob
 import hashlib
+import inspect
 import os
 import pathlib
 import sys
@@ -59,6 +60,7 @@ class _Open:
     def __init__(self, original: Call, around: Call) -> None:
         functools.update_wrapper(self, original)
         self.__module__ = "builtins"  # where pickle finds it
+        self.__signature__ = inspect.signature(original)
         self._original, self._around = original, around
 
     @hidden_from_warnings

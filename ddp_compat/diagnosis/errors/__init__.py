@@ -34,8 +34,8 @@ def explain(error: BaseException, when: float = 0.0) -> None:
     for row in KNOWN_ERRORS:
         found = row.explain(crash)
         if found is not None:
-            finding = Finding.here(row.patch, row.kind, *found, EXPLAINED, at=crash.line)
-            deliver(finding if crash.line else finding._replace(file=None, line=None))
+            finding = Finding.here(row.patch, row.kind, *found, EXPLAINED, at=crash.culprit)
+            deliver(finding if crash.culprit else finding._replace(file=None, line=None))
             return
 
 
@@ -46,7 +46,7 @@ def _tell_launcher(crash: Crash, when: float) -> None:
         time=when,
         attempt=int(os.environ.get("TORCHELASTIC_RESTART_COUNT") or 0),
         ranks=this_rank(),
-        line=crash.line and str(crash.line),
+        line=crash.culprit and str(crash.culprit),
         error=quote if len(quote) <= _LONGEST_QUOTE else quote[:_LONGEST_QUOTE] + "...",
         carried=carried and messages.tagged(carried.patch, carried._replace(ranks=()).text()),
         lost_peer=bool(re.search(collectives.LOST_PEER, crash.text)),

@@ -17,9 +17,10 @@ class Crash:
         self.text = f"{type(error).__name__}: {error}"
         entries = list(traceback.walk_tb(error.__traceback__))
         self.frames: List[FrameType] = [frame for frame, _ in entries]  # outermost first
-        self.line: Optional[Line] = _users_line(entries)
+        self.line: Optional[Line] = _users_line(entries)  # that of one of the frames
+        self.culprit = self.line  # the line to name
         if isinstance(error, SyntaxError) and error.lineno and os.path.isfile(error.filename or ""):
-            self.line = Line(str(error.filename), error.lineno)
+            self.culprit = Line(str(error.filename), error.lineno)
 
 
 def _users_line(entries: List[Tuple[FrameType, int]]) -> Optional[Line]:
