@@ -8,7 +8,7 @@ from common import compare, make_model, on_ranks, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
-from ddp_compat.ddp import registry, repair
+from ddp_compat.ddp import taps
 
 
 def main(width):
@@ -27,10 +27,10 @@ def main(width):
         wrapper = DistributedDataParallel(model.double())
         stepper(wrapper, batch=2)()
         wrapper.zero_grad()
-        replica = registry.replica_of(wrapper.float())
-        changes = replica.inventory.changes(wrapper)
+        tracked = taps.tracked[id(wrapper.float())]
+        changes = tracked.model.changes(wrapper)
         dist.barrier()
-        return seconds(lambda: repair.before_forward(replica, wrapper, changes))
+        return seconds(lambda: tracked._repair(wrapper, changes))
 
     size = sum(parameter.numel() for parameter in model.parameters()) / 1e6
     compare(f"{size:.1f} M weights, fresh wrap against repair", measure, rounds=20)

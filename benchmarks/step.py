@@ -1,4 +1,4 @@
-"""What the default patches add to a healthy step."""
+"""Measure what the default patches add to a healthy step."""
 
 import argparse
 import gc
@@ -7,7 +7,7 @@ import statistics
 import time
 
 import torch
-from common import compare, make_model, on_ranks, say, seconds, stepper
+from common import make_model, on_ranks, say, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
@@ -23,68 +23,86 @@ TAPPED = [
 ]
 
 
-def in_blocks(model, rounds):
-    """End to end, with a fresh wrapper for each block. Too noisy to resolve one per cent."""
-
-    def measure(ours):
-        gc.collect()  # the last wrapper must be gone, or disable() would leave its taps
-        model.double().float()  # and so must its hooks
-        (ddp_compat.enable if ours else ddp_compat.disable)()
-        step = stepper(DistributedDataParallel(model))
-        seconds(step, WARM_UP)
-        return seconds(step, checkin.INTERVAL)
-
-    compare("in blocks, stock against shim", measure, rounds)
+def plain(tensors):
+    return stepper(DistributedDataParallel(make_model(tensors)))
 
 
-def step_by_step(model, rounds):
-    """Pairs of neighbouring steps, for one of which torch has its own functions back."""
+def unused(tensors):
+    return stepper(DistributedDataParallel(make_model(tensors), find_unused_parameters=True))
+
+
+def hook(tensors):
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+    wrapper = DistributedDataParallel(make_model(tensors))
+    wrapper.register_comm_hook(None, allreduce_hook)
+    return stepper(wrapper)
+
+
+def two(tensors):
+    """A step of each of two wrappers, which have half the tensors each."""
+    first, second = plain(tensors // 2), plain(tensors // 2)
+    return lambda: (first(), second())
+
+
+def block(make_step, tensors, order):
+    """Step a tracked model and its untracked twin in turn; return the pairs of times."""
+    gc.collect()  # the last block's wrappers must be gone, or disable() would leave its taps
     ddp_compat.disable()
     functions = {False: [vars(owner)[name] for owner, name in TAPPED]}
+    steps = {}
+    for ours in order.sample([False, True], 2):
+        (ddp_compat.enable if ours else ddp_compat.disable)()
+        steps[ours] = make_step(tensors)
+        seconds(steps[ours], WARM_UP)
     ddp_compat.enable()
     functions[True] = [vars(owner)[name] for owner, name in TAPPED]
-    step, order = stepper(DistributedDataParallel(model)), random.Random(0)
-    seconds(step, checkin.INTERVAL)
 
-    def pair():
-        timed = {}
-        for ours in order.sample([False, True], 2):
-            for (owner, name), function in zip(TAPPED, functions[ours]):
-                setattr(owner, name, function)
-            started = {name: clock() for name, clock in CLOCKS.items()}
-            step()
-            timed[ours] = {name: clock() - started[name] for name, clock in CLOCKS.items()}
-        return timed[False], timed[True]
+    def install(ours):
+        for (owner, name), function in zip(TAPPED, functions[ours]):
+            setattr(owner, name, function)
 
-    blocks = [[pair() for _ in range(checkin.INTERVAL)] for _ in range(rounds)]
-    stock = statistics.median(base["wall"] for block in blocks for base, _ in block)
-    for clock in CLOCKS:
-        report(clock, stock, [[ours[clock] - base[clock] for base, ours in b] for b in blocks])
+    def timed(ours):
+        install(ours)
+        started = {name: clock() for name, clock in CLOCKS.items()}
+        steps[ours]()
+        return {name: clock() - started[name] for name, clock in CLOCKS.items()}
+
+    pairs = [
+        {ours: timed(ours) for ours in order.sample([False, True], 2)}
+        for _ in range(checkin.INTERVAL)
+    ]
+    install(True)
+    return pairs
 
 
-def report(clock, stock, blocks):
-    usual = sorted(extra for block in blocks for extra in block[:-1])
-    check_in = statistics.median(block[-1] for block in blocks)
-    # The median, between the ranks that bound it with 95% confidence.
-    middle, reach = len(usual) // 2, round(len(usual) ** 0.5)
-    low, added, high = (
-        usual[middle + offset] + check_in / checkin.INTERVAL for offset in (-reach, 0, reach)
-    )
+def report(label, clock, blocks):
+    stock = statistics.median(pair[False]["wall"] for pairs in blocks for pair in pairs)
+    extras = [[pair[True][clock] - pair[False][clock] for pair in pairs] for pairs in blocks]
+    check_in = statistics.median(extra[checkin.INTERVAL - WARM_UP - 1] for extra in extras)
+    medians = [statistics.median(extra) + check_in / checkin.INTERVAL for extra in extras]
+    added, error = statistics.mean(medians), statistics.stdev(medians) / len(medians) ** 0.5
     say(
-        f"{stock * 1e3:.2f} ms + {added * 1e6:.0f} us of {clock} time ({low * 1e6:.0f} to"
-        f" {high * 1e6:.0f}); ratio {1 + added / stock:.4f}; a check-in: {check_in * 1e3:.1f} ms"
+        f"{label}: {stock * 1e3:.2f} ms + {added * 1e6:.0f} us of {clock} time (standard error"
+        f" {error * 1e6:.0f}); ratio {1 + added / stock:.4f}; a check-in: {check_in * 1e3:.1f} ms"
     )
 
 
-def main(tensors, rounds, blocks):
-    (in_blocks if blocks else step_by_step)(make_model(tensors), rounds)
+def main(tensors, rounds, names):
+    order = random.Random(0)
+    for name in names:
+        blocks = [block(CASES[name], tensors, order) for _ in range(rounds)]
+        for clock in CLOCKS:
+            report(name, clock, blocks)
 
+
+CASES = {case.__name__: case for case in (plain, unused, hook, two)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tensors", type=int, default=160)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--blocks", action="store_true", help="alternate disable() and enable()")
+    parser.add_argument("--rounds", type=int, default=12)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
-    on_ranks(options.ranks, main, options.tensors, options.rounds, options.blocks)
+    on_ranks(options.ranks, main, options.tensors, options.rounds, options.cases)

@@ -62,10 +62,9 @@ class BypassDetector:
             return original(*args, **kwargs)
 
         self._tap = Ledger()
-        # A new forward method would make dynamo compile again.
-        if inspect.isfunction(inspect.getattr_static(type(model), "forward")):
-            if not compiler.has_compiled():
-                self._tap.wrap(type(model), "forward", around)
+        is_plain = inspect.isfunction(inspect.getattr_static(type(model), "forward"))
+        if is_plain and not compiler.has_compiled():  # a new method would be compiled again
+            self._tap.wrap(type(model), "forward", around)
 
     def compare(self, peers: Peers, trained: List[Entry], agreed_at: int) -> Optional[Finding]:
         """Compare with one neighbour. Each writes and then reads, so the later one sees both."""

@@ -1,8 +1,8 @@
 """Learn whether every rank tracks a wrapper, in three store operations at most.
 
 Rank 0 sets a counter to a random token. Once a collective of torch's has shown that it has done
-so, every rank that will check in adds one. After the next, each reads the counter. The token keeps this
-wrapper's keys apart from any that an earlier process or attempt left in the same store.
+so, every rank that will check in adds one. After the next, each reads the counter. The token keeps
+this wrapper's keys apart from any that an earlier process or attempt left in the same store.
 """
 
 import collections

@@ -9,7 +9,10 @@ from typing import Any, Dict, Iterable, List, Sequence, Tuple
 
 from torch import Tensor
 
-from ..torch_api import autograd
+from ..torch_api import autograd, ddp
+
+# With more parameters than this, no two backward passes leave the reducer the same times.
+_FEW_PARAMETERS = 16
 
 
 class GradientHooks:
@@ -18,13 +21,14 @@ class GradientHooks:
     def __init__(self) -> None:
         self.fired: Dict[int, Tensor] = {}  # by id, in order of arrival
         self.relayed: Dict[int, Any] = {}  # id of a parameter -> its present accumulator
-        self.on_all = False
+        self._on_all = False
+        self._times: List[int] = []  # the reducer's, as of its arming
         self._hooked: Dict[int, Tuple[Any, Any]] = {}  # id -> accumulator, removable hook
         self._handles: Dict[int, Tuple[Tensor, Any]] = {}  # id -> handle, reducer's accumulator
 
     def hook(self, parameters: Sequence[Tensor], on_all: bool = False) -> None:
         """Hook these accumulators. That slows one for good, so a healthy model has one hooked."""
-        self.on_all |= on_all
+        self._on_all |= on_all
         with autograd.requiring_grad(parameters):
             for parameter in parameters:
                 accumulator = autograd.accumulator_of(parameter)
@@ -32,6 +36,19 @@ class GradientHooks:
                     self.unhook([id(parameter)])
                     hook = accumulator.register_hook(self._hook_for(parameter))
                     self._hooked[id(parameter)] = accumulator, hook
+
+    def expect_any_of(self, wrapper: Any, trained: Sequence[Tensor]) -> None:
+        """Prepare for a backward pass that may reach any one of the parameters alone."""
+        if self._on_all:
+            return
+        if len(trained) <= _FEW_PARAMETERS or ddp.has_static_graph(wrapper):
+            self.hook(trained, on_all=True)
+        else:  # a hook on each would slow every step
+            self._times = ddp.gradient_times(wrapper)
+
+    def saw_gradients(self, wrapper: Any) -> bool:
+        """Return whether a backward pass has reached the model since ``take_fired``."""
+        return bool(self.fired or (self._times and self._times != ddp.gradient_times(wrapper)))
 
     def unhook(self, keys: Iterable[int]) -> None:
         """Remove our hooks from the parameters with these ids."""
@@ -57,7 +74,7 @@ class GradientHooks:
 
     def take_fired(self) -> List[Tensor]:
         """Return the parameters whose hooks have fired since the last call."""
-        fired, self.fired = self.fired, {}
+        fired, self.fired, self._times = self.fired, {}, []
         return list(fired.values())
 
     def keep_handles(self, parameters: Sequence[Tensor]) -> None:
@@ -96,7 +113,7 @@ class GradientHooks:
     def clear(self) -> None:
         """Remove every hook. They refer to us from C++, where the garbage collector cannot look."""
         self.unhook(list(self._hooked))
-        self.on_all = False
+        self._on_all, self._times = False, []
         self._handles.clear()
         self.relayed.clear()
         self.fired.clear()

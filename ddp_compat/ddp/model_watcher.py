@@ -55,12 +55,13 @@ class ModelWatcher:
         shared = any(id(p) in self.trained for p in modules.own_parameters(layer))
         return shared or self._snapshot.includes(layer)
 
-    def may_have_gained(self) -> bool:
-        """Return False if nothing was added, replaced, unfrozen or cast. This is quick."""
+    def may_have_changed(self, wrapper: Any) -> bool:
+        """Return False, quickly, if there is no change that could matter before a forward pass."""
         return bool(
             self.first.parameter.dtype is not self.first.dtype
             or not self._is_current()
             or (self.untrained and any(map(_requires_grad, self.untrained)))
+            or (ddp.has_static_graph(wrapper) and self.has_frozen())
         )
 
     def has_frozen(self) -> bool:

@@ -5,7 +5,7 @@ import functools
 import gc
 import weakref
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Optional, Tuple
 
 import torch
 import torch.distributed as dist
@@ -234,27 +234,24 @@ def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
     try:
         result = original(*args, **kwargs)
         stepped = False
-        for one in _reached_by(thread):
-            wrapper = one.wrapper()
-            stepped |= wrapper is not None and one.after_backward(wrapper, bool(_joins))
+        for one, wrapper in _reached_by(thread):
+            stepped |= one.after_backward(wrapper, bool(_joins))
         steps_finished += stepped
         return result
     except BaseException:
-        for one in _reached_by(thread):
+        for one, _ in _reached_by(thread):
             one.hooks.take_fired()
         raise
     finally:
         _in_backward.remove(thread)
 
 
-def _reached_by(thread: int) -> "List[TrackedDDP]":
-    alone = len(_in_backward) == 1
-    return [
-        one
-        for one in list(tracked.values())
-        if (one.hooks.fired or one.step.awaits_further_backward())
-        and (alone or one.step.thread == thread)
-    ]
+def _reached_by(thread: int) -> "Iterator[Tuple[TrackedDDP, Any]]":
+    for one in list(tracked.values()):
+        wrapper, ours = one.wrapper(), len(_in_backward) == 1 or one.step.thread == thread
+        reached = wrapper is not None and one.hooks.saw_gradients(wrapper)
+        if ours and (reached or one.step.awaits_further_backward()):
+            yield one, wrapper
 
 
 def _around_join_entry(original: Call, args: Args, kwargs: Kwargs) -> Any:

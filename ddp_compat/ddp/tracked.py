@@ -94,9 +94,8 @@ class TrackedDDP:
             self.drift.recheck.digests()
         with watching_the_model:
             settled = self.step.steps and not (was_armed or self._casts.since_forward)
-            if settled and self._changes is None and not self.model.may_have_gained():
-                if not (ddp.has_static_graph(wrapper) and self.model.has_frozen()):
-                    return
+            if settled and self._changes is None and not self.model.may_have_changed(wrapper):
+                return
             self._review(wrapper)
         changes = self._changes
         if changes is not None and changes.cannot_wait(wrapper, self._frozen_at_first_step):
@@ -110,8 +109,8 @@ class TrackedDDP:
         with watching_the_model:
             if not reviewed or self._changes is not None or self.model.has_frozen():
                 self._review(wrapper)  # the forward pass itself may have frozen a layer
-        if not self.hooks.on_all and ddp.allows_unused(wrapper):
-            self.hooks.hook(self.model.trained_parameters, on_all=True)  # any one may be used alone
+        if ddp.allows_unused(wrapper):
+            self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
         changes = self._pending_repair = self._changes
         if changes is not None and changes.cast:
             return None

@@ -233,6 +233,12 @@ def reduction_is_complete(wrapper: Any) -> bool:
     return True
 
 
+def gradient_times(wrapper: Any) -> List[int]:
+    """Return the nanosecond at which the reducer last took each parameter's gradient as ready."""
+    times: List[int] = wrapper.reducer.get_backward_stats()
+    return times
+
+
 def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook]) -> None:
     """Give the wrapper a new reducer for ``trained``, and change nothing else about it.
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
-from ..support.marks import gpus, torch_from
+from ..support.marks import case, gpus, torch_from
 from ..support.training import (
     DIVERGES,
     Model,
@@ -38,6 +38,45 @@ def test_warns_once_and_changes_nothing(mistake):
     first = "head.weight" if mistake == "checkpoint" else "stem.weight"
     assert outcome.said(first + " is the first", "ranks 0-1 and rank 2", "last agreed at step 16")
     assert len(outcome.messages) == 1
+    assert ("learning rate differs" in outcome.output) == (mistake == "scheduler")
+
+
+def own_metric(setting, fixed):
+    trainer = Trainer(DDP(Model()))
+    trainer.optimizer = torch.optim.Adam(trainer.model.parameters(), 0.05)
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(trainer.optimizer, patience=0)
+    scaler = torch.amp.GradScaler("cpu", 8.0) if setting == "loss scale" else None
+    trainer.train(2)
+    metric = torch.tensor([float(rank())])
+    if fixed:
+        dist.all_reduce(metric)
+    if setting == "learning rate":
+        plateau.step(0.5)
+        plateau.step(metric.item())
+    elif setting == "weight_decay":
+        trainer.optimizer.param_groups[0][setting] = metric.item() / 4
+    elif metric.item() and setting == "step count":
+        trainer.optimizer.step()
+    elif setting == "loss scale":
+        scaler.scale(metric)
+        scaler.update(8.0 + 8 * metric.item())
+        trainer.backward = lambda loss: scaler.scale(loss).backward()
+        trainer.step = lambda: (scaler.step(trainer.optimizer), scaler.update())
+    return trainer.train(4).record()
+
+
+@pytest.mark.parametrize(
+    "setting, values, fix",
+    [
+        ("learning rate", "0.05 on rank 0, 0.005 on rank 1", "all_reduce the metric"),
+        ("weight_decay", "0 on rank 0, 0.25 on rank 1", "the same value on every rank"),
+        ("step count", "4 on rank 0, 5 on rank 1", "Step the optimizer on every rank"),
+        case("loss scale", "8 on rank 0, 16 on rank 1", "Update the scaler", since=(2, 4)),
+    ],
+)
+def test_names_the_setting_that_differs_and_the_fix_works(setting, values, fix):
+    assert run(own_metric, setting, False).said(f"The {setting} differs: {values}.*{fix}")
+    assert assert_in_step(run(own_metric, setting, True)).messages == []
 
 
 def loads_a_frozen_layer_on_rank_0():

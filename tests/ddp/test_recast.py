@@ -332,6 +332,24 @@ def test_keeps_its_process_group():
     assert results[0] == results[1] != results[2] == results[3]
 
 
+class Experts(nn.ModuleList):
+    def forward(self, inputs):
+        return self[3 * rank()](inputs)
+
+
+def rank_0_casts_experts():
+    """Rank 1 never uses the first parameter, and must count its steps all the same."""
+    model = Experts(nn.Linear(3, 2) for _ in range(12))
+    trainer = Trainer(DDP(model, find_unused_parameters=True)).train(5)
+    if rank() == 0:
+        model.half().float()
+    return trainer.train(13).record()
+
+
+def test_one_rank_with_many_unused_parameters():
+    assert_in_step(run(rank_0_casts_experts))
+
+
 class OwnForward(DDP):
     """As mmcv's wrapper, and Lightning's until 1.1, drive the reducer themselves."""
 

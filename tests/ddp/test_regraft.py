@@ -59,7 +59,6 @@ CHANGES = {
         copy.deepcopy(Model(False).state_dict()), False, True
     ),
 }
-ONLY_DIVERGE = ("unfreeze", "add layer", "assign")  # the reducer is not left half-way
 NAMES = [*list(CHANGES)[:-1], case("assign", since=(2, 1))]
 
 
@@ -86,7 +85,8 @@ def changed_after(fixed, change, steps=6, buffers=False, option=None):
 @pytest.mark.parametrize("steps, buffers", [(0, True), (6, False)])
 @pytest.mark.parametrize("change", NAMES)
 def test_as_if_wrapped_afresh(change, steps, buffers):
-    fault = DIVERGES if change in ONLY_DIVERGE else UNFINISHED
+    diverges = change in ("unfreeze", "add layer") or (change == "assign" and not buffers)
+    fault = DIVERGES if diverges else UNFINISHED
     assert_broken(fault, changed_after, False, change, steps, buffers)
     outcome = assert_as_if_fixed(changed_after, change, steps, buffers)
     assert outcome.said(r"regraft\] On rank 1", r"(stem|head\S*)\.(weight|bias|gain)", r"\.py:\d+")
@@ -189,3 +189,36 @@ def compiled_and_changed():
 @torch_from(2, 1)
 def test_under_torch_compile():
     assert_in_step(run(compiled_and_changed))
+
+
+def frozen_inside_forward(fixed, layer):
+    model, calls = Model(buffers=False), []
+
+    def freeze_from_the_seventh_call(module, inputs):
+        calls.append(None)
+        set_trainable(module, len(calls) < 7)
+
+    getattr(model, layer).register_forward_pre_hook(freeze_from_the_seventh_call)
+    return Trainer(DDP(model, find_unused_parameters=fixed)).train(10).record()["weights"]
+
+
+@pytest.mark.parametrize("layer", ["stem", "head"])
+def test_frozen_inside_forward(layer):
+    assert_broken(UNFINISHED, frozen_inside_forward, False, layer)
+    outcome = run(frozen_inside_forward, False, layer)
+    assert outcome.results == run(frozen_inside_forward, True, layer, shim=False).results
+    assert outcome.said(layer + ".weight, .* frozen")
+
+
+def lazy_layer_that_runs():
+    trainer = Trainer(DDP(Model(buffers=False)))
+    lazy = trainer.unpack = trainer.model.module.last = nn.LazyLinear(2)
+    trainer.optimizer.add_param_group({"params": list(lazy.parameters())})
+    trainer.loss().backward()
+    trainer.optimizer.step()
+    return trainer.train().record()
+
+
+@torch_from(1, 8)
+def test_a_lazy_layer_is_taken_in_once_it_has_run():
+    assert_in_step(run(lazy_layer_that_runs))

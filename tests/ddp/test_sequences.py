@@ -1,19 +1,22 @@
-"""Random scripts end with equal replicas or with a message, never in silence.
+"""Random scripts end with equal replicas or with a message, never in silence. Correct ones are
+left alone.
 
 DDP_COMPAT_TEST_SEQUENCES sets how many are tried.
 """
 
+import copy
 import os
 import random
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
 from ..support.marks import TORCH
-from ..support.training import Model, Trainer, rank, set_trainable
+from ..support.training import Model, Trainer, assert_untouched, rank, set_trainable
 
 ON_ANY_RANKS = [
     "round trip",
@@ -100,3 +103,57 @@ def test_never_silent(seed):
         assert outcome.results == outcome.results[:1] * ranks, (actions, outcome.output)
     else:
         assert outcome.said(explanation), actions
+
+
+def widen_for_a_moment(trainer):
+    trainer.model.module.spare.double().float()
+
+
+def update_an_average(trainer):
+    trainer.model.module.spare.weight.data += trainer.model.module.stem.bias.data[:2]
+
+
+def rename_a_layer(trainer):
+    trainer.model.module.head = nn.Sequential(trainer.model.module.head)
+
+
+def attach_an_unused_layer(trainer):
+    trainer.model.module.norm.unused = nn.Linear(2, 2)
+
+
+def freeze_and_thaw(trainer):
+    for trainable in (False, True):
+        set_trainable(trainer.model.module.stem, trainable)
+
+
+def cast_a_copy(trainer):
+    copy.deepcopy(trainer.model.module).half()
+
+
+def cast_to_the_same(trainer):
+    trainer.model.float().cpu()
+
+
+def take_a_saliency_map(trainer):
+    inputs = torch.ones(2, 3, requires_grad=True)
+    trainer.model.module(inputs).sum().backward()
+
+
+def play_correct(seed):
+    """Any rank may do any of these at any time."""
+    chance, harmless = random.Random(seed), [widen_for_a_moment, rename_a_layer, freeze_and_thaw]
+    harmless += [attach_an_unused_layer, cast_a_copy, cast_to_the_same, take_a_saliency_map]
+    model = Model(chance.random() < 0.5, spare=True)
+    set_trainable(model.spare, False)
+    trainer = Trainer(DDP(model, find_unused_parameters=chance.random() < 0.3)).train(1)
+    for _ in range(12):
+        action, only = chance.choice([*harmless, update_an_average]), chance.choice([None, 0, 1])
+        if only in (None, rank()):
+            action(trainer)
+        act(trainer, chance.choice(["train", "train", "evaluate"]), chance.randint(1, 3))
+    return trainer.record()
+
+
+@pytest.mark.parametrize("seed", range(len(SEEDS) // 2))
+def test_correct_sequences_are_left_alone(seed):
+    assert_untouched(play_correct, seed, DDP_COMPAT_STRICT=1)

@@ -27,12 +27,12 @@ def test_hangs_in_silence_without_the_shim():
 
 
 @pytest.mark.parametrize("store", ["file", "tcp"])
-def test_uneven_batches(store):
-    outcome = run(rank_0_runs_out, ranks=3, store=store, until="Likely cause.*\n", **QUICK)
+def test_the_table(store):
+    outcome = run(rank_0_runs_out, ranks=3, store=store, until="left the.*\n", **QUICK)
     assert outcome.said(
         r"rank 0 +7 +barrier +\S*test_stall.py:\d+",
         r"ranks 1-2 +7 +backward +\S*training.py:\d+",
-        "uneven batches",
+        "a loop whose length differs",
     )
     assert outcome.hung
 
@@ -40,7 +40,7 @@ def test_uneven_batches(store):
 def rank_0_is_busy(wait):
     trainer = Trainer(DDP(Model())).train(3)
     if rank() == 0:
-        time.sleep(5)
+        time.sleep(6)
     if wait == "all_reduce":
         dist.all_reduce(torch.ones(1))
     elif wait == "handle":
@@ -49,12 +49,12 @@ def rank_0_is_busy(wait):
 
 
 @pytest.mark.parametrize(
-    "wait, shown", [("all_reduce", "all_reduce"), ("handle", ""), ("step", "forward")]
+    "wait, shown", [("all_reduce", "all_reduce"), ("handle", "a collective"), ("step", "forward")]
 )
 def test_speaks_once_and_does_not_end_the_wait(wait, shown):
     outcome = run(rank_0_is_busy, wait, ranks=3, store="tcp", **QUICK)
     assert outcome.results[0] == outcome.results[1]
-    assert outcome.said("rank 0 +3 +nothing", "a collective.*" + shown, "work on rank 0 only")
+    assert outcome.said("rank 0 +3 +nothing", "ranks 1-2 +3 +" + shown, "Rank 0 .* is slow")
     assert len(outcome.messages) == 1
 
 
@@ -67,8 +67,8 @@ def rank_1_gets(number):
 
 @posix
 def test_frozen_rank():
-    outcome = run(rank_1_gets, signal.SIGSTOP, until="Likely cause.*\n", **QUICK)
-    assert outcome.said(r"rank 1 +\? +no answer", "rank 1 died or froze")
+    outcome = run(rank_1_gets, signal.SIGSTOP, until="did not answer.*\n", **QUICK)
+    assert outcome.said(r"rank 1 +\? +no answer", "Rank 1 did not answer: it has ended, died")
 
 
 @posix
