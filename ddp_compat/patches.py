@@ -12,7 +12,7 @@ from .launch import visible_devices  # noqa: F401 (it records the variables as t
 from .torch_api.builds import with_distributed, without_distributed
 
 _APEX_WITH_AMP = apex.is_one_of(apex.WITH_AMP)
-_APEX_WITHOUT_AMP = apex.is_one_of(apex.WITHOUT_AMP)
+_NVIDIA_APEX = apex.is_one_of(apex.WITH_AMP, apex.WITHOUT_AMP)
 _NO_NVIDIA_APEX = apex.is_one_of(apex.ABSENT, apex.UNRELATED, apex.STANDIN)
 
 PATCHES = (
@@ -69,7 +69,7 @@ PATCHES = (
     Patch(
         "apex-standin",
         "supply what NVIDIA removed from apex; if named, all of apex",
-        Hook("apex", "apex.supply:missing_parts", _APEX_WITHOUT_AMP),
+        Hook("apex", "apex.supply:missing_parts", _NVIDIA_APEX),
         # By default this would flip "try: import apex" in scripts that work.
         Hook("apex", "apex.supply:whole_package", _NO_NVIDIA_APEX, before=True, by_name=True),
     ),

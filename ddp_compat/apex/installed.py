@@ -52,6 +52,4 @@ def kind() -> str:
 
 def is_one_of(*kinds: str) -> "Callable[[], Optional[str]]":
     """Return the condition of a hook that is only for these kinds of apex."""
-    if kinds == (WITHOUT_AMP,):  # the hook for missing parts: one with amp may still lack kernels
-        kinds += (WITH_AMP,)
     return lambda: None if kind() in kinds else f"found {kind()}"

@@ -27,6 +27,11 @@ def stack(frame: Optional[FrameType]) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def line_of(frame: FrameType) -> Line:
+    """Return the line that a frame is at. Another thread's can be between two lines."""
+    return Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+
+
 def module_of(frame: FrameType) -> str:
     """Return the name of the module whose code the frame runs."""
     return str(frame.f_globals.get("__name__"))
@@ -56,8 +61,7 @@ def user_frame(innermost: Optional[FrameType] = None) -> FrameType:
 
 def user_line(innermost: Optional[FrameType] = None) -> Line:
     """Return the line that ``user_frame`` is at."""
-    frame = user_frame(innermost)
-    return Line(frame.f_code.co_filename, frame.f_lineno)
+    return line_of(user_frame(innermost))
 
 
 def users_files() -> List[str]:

@@ -68,7 +68,7 @@ def deliver(finding: Finding, once_for: Hashable = None) -> None:
         raise as_error(refused)
     level = logging.INFO if finding.outcome == SUPPLIED else logging.WARNING
     key = finding.text() if once_for is None else (finding.kind, once_for)
-    if (finding.patch, key) in messages._logged:
+    if messages.was_logged(finding.patch, key):
         return
     report.add(finding._asdict())
     message = messages.tagged(finding.patch, finding.text())

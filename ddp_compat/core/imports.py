@@ -91,8 +91,8 @@ class _FirstImportFinder:
             return None
         for callback in _before.pop(name, ()):
             callback(None)
-        if name not in _after:
-            return None
+        if name not in _after:  # a callback's own search may have handed them to wrapt
+            return _spec_from_other_finders(name)
         from importlib.machinery import PathFinder, SourceFileLoader
 
         light = name in _STANDARD_LIBRARY

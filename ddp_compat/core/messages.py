@@ -12,6 +12,11 @@ def tagged(patch: str, text: str) -> str:
     return f"[ddp_compat {patch}] {text}"
 
 
+def was_logged(tag: str, key: "Hashable") -> bool:
+    """Return whether ``log_once`` has been given this key."""
+    return (tag, key) in _logged
+
+
 def log_once(tag: str, text: str, key: "Hashable" = None, level: int = 30) -> None:
     """Log a warning, unless one with this key (by default, this text) has been logged already."""
     import logging

@@ -57,14 +57,16 @@ class Changes(NamedTuple):
         return bool(self.cast or (self.dropped() and not wrapper.find_unused_parameters))
 
     def that_will_train(self, wrapper: Any, trained: Sequence[int]) -> Optional["Changes"]:
-        """Leave out parameters that a blanket ``requires_grad = True`` thawed to no effect."""
-        if not self.added or self.removed or self.has_new_layer:
+        """Leave out added parameters that nothing will update, such as a loss network's."""
+        if not self.added:
             return self
-        held = optimizers.ids_held()
+        held, broken = optimizers.ids_held(), self.breaks_the_reducer(wrapper)
         updated_by_hand = held.isdisjoint(trained)
-        if updated_by_hand or not held.isdisjoint(ids(self.added)):
+        if updated_by_hand or not held.isdisjoint(ids(self.added + self.removed)):
             return self
-        return self._replace(added=[]) if self.breaks_the_reducer(wrapper) else None
+        if broken:
+            return self if self.removed else self._replace(added=[])
+        return None
 
     def cannot_wait(self, wrapper: Any, frozen_at_first_step: Optional[List[int]]) -> bool:
         """Return whether to repair before the forward pass, with less evidence than after it.
@@ -83,7 +85,8 @@ class Changes(NamedTuple):
         if not has_new_parameters or not (every_rank_is_needed or wrapper.module.training):
             return False
         # New parameters must be rank 0's before they are used.
-        return bool(self.removed) or not optimizers.ids_held().isdisjoint(ids(self.added))
+        replaced = bool(self.removed) and self.breaks_the_reducer(wrapper)
+        return replaced or not optimizers.ids_held().isdisjoint(ids(self.added))
 
     def spoiled(self, wrapper: Any, fired: Sequence[Tensor]) -> bool:
         """Return whether they spoiled a backward pass that gave gradients to ``fired``."""

@@ -9,7 +9,7 @@ from .peers import Peers
 _EARLY_STEPS = (1, 4, 16)  # most mistakes are made between the wrap and the first step
 INTERVAL = 96  # as seldom as the promise of "within 100 steps" allows
 
-NOT_COMPARING = -1
+NOT_COMPARING, AWAITING_OPTIMIZER = -1, -2  # in place of a checksum
 
 
 class Report(NamedTuple):

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..torch_api import groups
 from . import optimizers
-from .checkin import NOT_COMPARING, Report, differ
+from .checkin import AWAITING_OPTIMIZER, NOT_COMPARING, Report, differ
 from .digest import digests_of
 from .drift_recheck import DriftRecheck
 from .guard import active_patches, watching_for_drift
@@ -31,7 +31,7 @@ class DriftDetector:
     def __init__(self) -> None:
         self.watching = True
         self.agreed_at = 0  # the last step at which the trained parameters were seen equal
-        self.recheck: Optional[DriftRecheck] = None  # for a check-in on the next step
+        self.recheck: Optional[DriftRecheck] = None  # while there is one, every step checks in
         self._digests: List[str] = []
         self._frozen: Dict[int, Tuple[Tensor, str]] = {}  # by id, as of the last check-in
         self._frozen_shapes: Optional[List[object]] = None  # None once they are not compared
@@ -60,7 +60,10 @@ class DriftDetector:
         """Fill in this rank's checksums. Gradients count under a hook that may not average."""
         if not self.watching:
             return report
-        self._digests = self.recheck.digests() if self.recheck else guarded_digests(trained)
+        digests = self.recheck.digests if self.recheck else guarded_digests(trained)
+        if digests is None:
+            return report._replace(weights=AWAITING_OPTIMIZER)
+        self._digests = digests
         gradients = [p.grad for p in trained if p.grad is not None] if with_gradients else []
         if not self._digests or (with_gradients and not gradients):
             return report
@@ -87,14 +90,17 @@ class DriftDetector:
 
         Every rank judges the same reports, so all come to the same verdict.
         """
+        weights = {report.weights for report in reports}
+        if AWAITING_OPTIMIZER in weights and NOT_COMPARING not in weights:
+            return []
         rechecked = self.cancel_recheck()
-        if any(report.weights == NOT_COMPARING for report in reports):
+        if NOT_COMPARING in weights:
             return []
         if differ(reports, "gradients"):
             self.watching = False  # the hook leaves the replicas different on purpose
             return []
         if differ(reports, "weights") and not rechecked:
-            self.recheck = DriftRecheck(lambda: guarded_digests(trained), optimizers.live())
+            self.recheck = DriftRecheck(lambda: guarded_digests(trained), optimizers.of(trained))
             return []
         if differ(reports, "weights"):
             self.watching = False

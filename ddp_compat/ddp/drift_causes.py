@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from typing import Any, Dict, List, Optional, Sequence, Set, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import torch
 from torch import Tensor
@@ -42,7 +42,7 @@ def explain(
     at, digests = _first_difference(peers, [digest for _, digest in suspects], device)
     facts: Note = {"bypass": bypass_line and str(bypass_line)}
     with watching_for_drift:
-        facts.update(_settings_for({id(suspects[at][0])}))
+        facts.update(_settings_for(suspects[at][0]))
     why, fix = _cause(peers.ranks, peers.share(facts, device))
     sides = " and ".join(map(ranks_text, _ranks_by_value(peers.ranks, digests).values()))
     cause = (
@@ -73,14 +73,12 @@ def _first_difference(
             return start, rows[first]
 
 
-def _settings_for(parameter_ids: Set[int]) -> Dict[str, str]:
-    """Return what decides how these parameters are updated, by the name that a message uses."""
+def _settings_for(parameter: Tensor) -> Dict[str, str]:
+    """Return what decides how the parameter is updated, by the name that a message uses."""
     found = {}
-    for optimizer in optimizers.live():
-        if not optimizers.ids_held_by(optimizer) & parameter_ids:
-            continue
+    for optimizer in optimizers.of([parameter]):
         groups = optimizer.param_groups
-        group = next((g for g in groups if parameter_ids & set(map(id, g["params"]))), groups[0])
+        group = next((g for g in groups if id(parameter) in map(id, g["params"])), groups[0])
         for key, value in group.items():
             if isinstance(value, (int, float, tuple)) or _is_scalar(value):
                 found[_WORDS.get(key, key)] = _shown(value)

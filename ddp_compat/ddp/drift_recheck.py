@@ -6,18 +6,21 @@ So before drift is reported their digests are taken again, once the optimizer ha
 import contextlib
 import functools
 import types
-from typing import Any, Callable, List, Sequence
+from typing import Any, Callable, List, Optional, Sequence
 
 from ..core.ledger import Ledger
 from ..core.wrapping import hidden_from_warnings
 
+_PASSES_TO_WAIT = 64  # gradients may be accumulated, or the optimizer never be used
+
 
 class DriftRecheck:
-    """This calls ``take`` once: after the next step of an optimizer, or else when asked."""
+    """This calls ``take`` once: after the next step of an optimizer, if there is one."""
 
     def __init__(self, take: Callable[[], List[str]], optimizers: Sequence[Any]) -> None:
         self._take = take
-        self._taken: List[List[str]] = []
+        self.digests: Optional[List[str]] = None
+        self._passes_left = _PASSES_TO_WAIT if optimizers else 0
         self._taps = Ledger()
         for optimizer in optimizers:
             # On the object, because a scheduler will have put its own step() there.
@@ -35,17 +38,17 @@ class DriftRecheck:
             self.close()  # now, so that an optimizer inside this one does not count
             result = original(*args, **kwargs)
             if is_first:
-                self.digests()
+                self.digests = self._take()
             return result
 
         return types.MethodType(step, optimizer)
 
-    def digests(self) -> List[str]:
-        """Return the digests, taking them now if no optimizer has stepped."""
-        self.close()
-        if not self._taken:
-            self._taken.append(self._take())
-        return self._taken[0]
+    def before_forward(self) -> None:
+        """Take the digests now, unless a step of an optimizer is still to be expected."""
+        self._passes_left -= 1
+        if self.digests is None and self._passes_left < 0:
+            self.close()
+            self.digests = self._take()
 
     def close(self) -> None:
         """Give the optimizers their own ``step`` back."""

@@ -60,7 +60,8 @@ class GradientHooks:
         """Return whether a hooked parameter now has another accumulator."""
         if not parameter.requires_grad or id(parameter) not in self._hooked:
             return False
-        return autograd.accumulator_of(parameter) is not self._hooked[id(parameter)][0]
+        with autograd.requiring_grad([]):
+            return autograd.accumulator_of(parameter) is not self._hooked[id(parameter)][0]
 
     def _hook_for(self, parameter: Tensor) -> Any:
         key = id(parameter)

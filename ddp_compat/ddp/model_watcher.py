@@ -40,8 +40,9 @@ class ModelWatcher:
 
     def _survey(self, wrapper: Any) -> None:
         self._snapshot = ModelSnapshot(wrapper)
-        # A wrapper inside this one takes care of its own parameters.
-        others = [*ddp.ignored_parameters(wrapper), *ddp.parameters_of_inner_wrappers(wrapper)]
+        others = ddp.ignored_parameters(wrapper)
+        if self.trained:  # a wrapper that is attached later takes care of its own parameters
+            others += ddp.parameters_of_inner_wrappers(wrapper)
         excluded = {*self._ignored, *self._set_aside, *map(id, others)}.difference(self.trained)
         named = [pair for pair in wrapper.module.named_parameters() if id(pair[1]) not in excluded]
         self._lazy = [tensor for _, tensor in named if not modules.has_values(tensor)]

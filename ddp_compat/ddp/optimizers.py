@@ -1,7 +1,7 @@
 """The script's live optimizers show which parameters it means to train."""
 
 import weakref
-from typing import Any, List, Set
+from typing import Any, List, Sequence, Set
 
 _live: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
@@ -23,6 +23,11 @@ def ids_held_by(optimizer: Any) -> Set[int]:
     return held.union(
         map(id, getattr(getattr(optimizer, "_amp_stash", None), "all_fp16_params", ()))
     )
+
+
+def of(parameters: Sequence[Any]) -> List[Any]:
+    """Return the optimizers that update any of these parameters."""
+    return [found for found in live() if not ids_held_by(found).isdisjoint(map(id, parameters))]
 
 
 def ids_held() -> Set[int]:

@@ -25,6 +25,10 @@ class StepState:
         self.evaluating = False  # that pass was without gradients
         self._forward_seen = False
 
+    def is_idle(self) -> bool:
+        """Return whether a backward pass now would have bypassed the wrapper."""
+        return self.phase is IDLE
+
     def is_armed(self) -> bool:
         """Return whether the reducer is waiting for gradients."""
         return self.phase is ARMED or self.phase is REDUCING

@@ -233,14 +233,19 @@ def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
     _in_backward.append(thread)
     try:
         result = original(*args, **kwargs)
-        stepped = False
-        for one, wrapper in _reached_by(thread):
-            stepped |= one.after_backward(wrapper, bool(_joins))
+        reached, stepped = list(_reached_by(thread)), False
+        # Wrappers can share parameters.
+        shared = len(reached) > 1 and not all(one.step.is_idle() for one, _ in reached)
+        for one, wrapper in reached:
+            if shared and one.step.is_idle():
+                one.after_foreign_backward()
+            else:
+                stepped |= one.after_backward(wrapper, bool(_joins))
         steps_finished += stepped
         return result
     except BaseException:
         for one, _ in _reached_by(thread):
-            one.hooks.take_fired()
+            one.after_foreign_backward()
         raise
     finally:
         _in_backward.remove(thread)

@@ -14,10 +14,10 @@ from .cast_log import CastLog
 from .changes import Changes, ids
 from .drift import DriftDetector
 from .gradient_hooks import GradientHooks
-from .guard import active_patches, watching_for_drift, watching_the_model
+from .guard import active_patches, watching_casts, watching_for_drift, watching_the_model
 from .model_watcher import ModelWatcher
 from .peers import Peers, checksum
-from .step_state import IDLE, StepState
+from .step_state import StepState
 
 
 class TrackedDDP:
@@ -79,29 +79,34 @@ class TrackedDDP:
         self.step.begin_evaluation()
         if not self._casts.since_forward or under_join or not self.peers.all_check_in():
             return
-        dtypes = ddp.dtypes_of_sent_buffers(wrapper)
-        if ddp.forward_communicates(wrapper) and dtypes != self._casts.buffer_dtypes:
+        dtypes = self._casts.buffer_dtypes
+        with watching_casts:
+            if ddp.forward_communicates(wrapper):
+                dtypes = ddp.dtypes_of_sent_buffers(wrapper)
+        if dtypes != self._casts.buffer_dtypes:
             mistake = mistakes.of_cast_buffers(self._casts.line, dtypes)
             repair.agree(self.peers, mistake, dtypes, ddp.device_of(wrapper), broken=True)
 
     def before_forward(self, wrapper: Any) -> None:
         """Review the model before a pass that records gradients, and repair what cannot wait."""
-        was_armed = self.step.is_armed()
+        was_armed, urgent = self.step.is_armed(), None
         self.step.begin_forward()
         if self.bypass.in_a_row:
             self.bypass.reset_count()
         if self.drift.recheck is not None:
-            self.drift.recheck.digests()
+            self.drift.recheck.before_forward()
         with watching_the_model:
             settled = self.step.steps and not (was_armed or self._casts.since_forward)
             if settled and self._changes is None and not self.model.may_have_changed(wrapper):
                 return
             self._review(wrapper)
-        changes = self._changes
-        if changes is not None and changes.cannot_wait(wrapper, self._frozen_at_first_step):
-            self._repair(wrapper, changes)
-        elif was_armed and not (changes and changes.cast):
-            self._pending_repair = changes  # even a pass under no_sync will now be reduced
+            changes = self._changes
+            if changes is not None and changes.cannot_wait(wrapper, self._frozen_at_first_step):
+                urgent = changes
+            elif was_armed and not (changes and changes.cast):
+                self._pending_repair = changes  # even a pass under no_sync will now be reduced
+        if urgent is not None:
+            self._repair(wrapper, urgent)
 
     def on_arming(self, wrapper: Any, outputs: List[Tensor]) -> Optional[List[Tensor]]:
         """Return the outputs to arm the reducer with, or None to leave it unarmed."""
@@ -109,8 +114,8 @@ class TrackedDDP:
         with watching_the_model:
             if not reviewed or self._changes is not None or self.model.has_frozen():
                 self._review(wrapper)  # the forward pass itself may have frozen a layer
-        if ddp.allows_unused(wrapper):
-            self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
+            if ddp.allows_unused(wrapper):
+                self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
         changes = self._pending_repair = self._changes
         if changes is not None and changes.cast:
             return None
@@ -123,6 +128,10 @@ class TrackedDDP:
             return list(outputs) + self.hooks.handles_behind(outputs)
         return outputs
 
+    def after_foreign_backward(self) -> None:
+        """Forget a pass that is none of ours: it failed, or it was another wrapper's."""
+        self.hooks.take_fired()
+
     def after_backward(self, wrapper: Any, under_join: bool) -> bool:
         """Finish the step if this backward pass reduced our gradients; return whether it did."""
         fired = self.hooks.take_fired()
@@ -134,7 +143,7 @@ class TrackedDDP:
                 self.step.end_backward(reduced=False)
                 return False
         if not self.step.is_armed():
-            if self.step.phase is IDLE:
+            if self.step.is_idle():
                 self._note_bypass(wrapper)
             self.step.end_backward(reduced=False)
             return False

@@ -97,7 +97,8 @@ def gather_numbers(group: Any, numbers: Sequence[int], device: torch.device) -> 
         table[:, group.rank()] = torch.tensor(list(map(int, numbers)), device="cpu")
         table = table.to(device)
         if group.size() > 1:
-            group.allreduce([table]).wait()
+            with _unprofiled():
+                group.allreduce([table]).wait()
         rows: List[List[int]] = table.tolist()
     return rows
 
@@ -112,6 +113,18 @@ def wait_for_device(device: torch.device) -> None:
 def is_capturing(device: torch.device) -> bool:
     """Return whether a CUDA graph is being captured, so that nothing can be read from the GPU."""
     return device.type == "cuda" and getattr(torch.cuda, "is_current_stream_capturing", bool)()
+
+
+@contextlib.contextmanager
+def _unprofiled() -> Iterator[None]:
+    """A script may count its collectives with the profiler."""
+    profiling = getattr(torch.autograd, "_profiler_enabled", bool)()
+    enable = getattr(torch.autograd, "_enable_record_function", bool) if profiling else bool
+    enable(False)
+    try:
+        yield
+    finally:
+        enable(True)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,9 @@ from ..support.jobs import run
 from ..support.marks import torch_from
 
 GUARDED = "try:\n from apex import amp\n HAS = True\nexcept ImportError:\n amp, HAS = None, False\n"
-SILENT = "try:\n from apex.parallel import DistributedDataParallel as DDP\nexcept ImportError:\n 0\n"
+SILENT = (
+    "try:\n from apex.parallel import DistributedDataParallel as DDP\nexcept ImportError:\n 0\n"
+)
 no_apex = pytest.mark.skipif(NVIDIAS, reason="needs an environment without apex")
 
 

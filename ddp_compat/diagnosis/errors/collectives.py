@@ -22,7 +22,8 @@ _UNEVEN_SIZES = (
 # gloo ends the process from a thread of its own, so Python never sees this error.
 _IF_GLOO_ABORTED = (
     "If it printed 'op.preamble.length <= op.nbytes', the ranks passed tensors of different sizes"
-    f" to one collective. {_UNEVEN_SIZES}"
+    f" to one collective. {_UNEVEN_SIZES} Or they were in different collectives, as when one rank"
+    " alone calls the wrapper: call model.module there."
 )
 SIGNAL_HINTS = {
     "SIGABRT": _IF_GLOO_ABORTED,

@@ -146,12 +146,19 @@ def _left_the_loop(seen: _Evidence) -> Optional[Cause]:
     position = seen.known[ranks[0]]
     after = f"after {position.steps} steps, while {ranks_text(seen.stepping)} went on"
     if position.loader_ran_out and not seen.in_step.loader_ran_out:
+        if position.batches_read >= seen.in_step.batches_read > 0:
+            text = (
+                f"{_who(ranks)} skipped batches: its loader gave {position.batches_read}, and ran"
+                f" out {after}. Look for a continue that only some ranks take."
+            )
+            return Cause("skipped-backward", text, _DECIDE_TOGETHER)
         text = f"The ranks have uneven batches: the loader of {ranks_text(ranks)} ran out {after}."
         fix = "Give every rank the same number of batches, or train under `with model.join():`."
         return Cause("uneven-batches", text, fix)
     text = (
         f"{_who(ranks)} left the training loop early, {after}. No DataLoader had run out: look for"
-        " a break that only some ranks take, or a loop whose length differs."
+        " a break, or a continue that skips a batch, that only some ranks take, or a loop whose"
+        " length differs."
     )
     return None if position.loader_ran_out else Cause("left-loop-early", text, _DECIDE_TOGETHER)
 

@@ -1,7 +1,7 @@
 """Notice when a data loader that fed training runs out. That tells uneven batches from a break."""
 
 import weakref
-from typing import Any, Optional
+from typing import Any, List, Optional
 
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
@@ -12,22 +12,29 @@ _STEPS_AHEAD = 2  # a prefetcher reads this far ahead of training
 
 
 class LoaderWatcher:
-    """This owns the step at which a training loader last ran out."""
+    """This knows how far the loader that last fed training has got."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._first_steps: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+        # For each iterator, the step at which it started and the batches that it has given.
+        self._progress: "weakref.WeakKeyDictionary[Any, List[int]]" = weakref.WeakKeyDictionary()
+        self.batches_read = 0
         self._ran_out_at: Optional[int] = None
         for iterator in data_iterators.classes():
             ledger.wrap(iterator, "__next__", compiler.unless_compiling(self._around_next))
 
     def _around_next(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
-        first_step = self._first_steps.setdefault(args[0], taps.steps_finished)
+        progress = self._progress.setdefault(args[0], [taps.steps_finished, 0])
+        feeds_training = taps.steps_finished > progress[0]
         try:
-            return original(*args, **kwargs)
+            batch = original(*args, **kwargs)
         except StopIteration:
-            if taps.steps_finished > first_step:
+            if feeds_training:
                 self._ran_out_at = taps.steps_finished
             raise
+        progress[1] += 1
+        if feeds_training:
+            self.batches_read = progress[1]
+        return batch
 
     def just_ran_out(self) -> bool:
         """Return whether the steps stopped with the end of a loader."""

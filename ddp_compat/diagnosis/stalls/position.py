@@ -5,9 +5,10 @@ import re
 from types import FrameType
 from typing import Iterator, List, NamedTuple, Optional
 
-from ...core.callsite import Line, stack, user_frame, user_line
+from ...core.callsite import Line, line_of, stack, user_frame, user_line
 from ...ddp import taps
 from ...ddp.store import Note, printable
+from .loaders import LoaderWatcher
 
 _BLOCK = re.compile(r"\s*(for|while|if|elif|else|def)\b")
 
@@ -19,11 +20,12 @@ class Position(NamedTuple):
     training_passes: int = 0  # forward passes that armed a reducer
     evaluating: bool = False  # the latest was without gradients, or in eval mode
     loader_ran_out: bool = False
+    batches_read: int = 0  # from the loader that last fed training
     change: str = ""  # one to whose repair the other ranks did not come
     blocks: str = ""  # the loops and conditions around the line, innermost first, split by tabs
 
     @classmethod
-    def of(cls, innermost: FrameType, waiting_in: str, loader_ran_out: bool) -> "Position":
+    def of(cls, innermost: FrameType, waiting_in: str, loaders: LoaderWatcher) -> "Position":
         """Read the position of the thread with this stack."""
         wrappers = list(taps.tracked.values())
         changes = [one.unshared_change for one in wrappers if one.unshared_change]
@@ -34,7 +36,8 @@ class Position(NamedTuple):
             str(user_line(innermost)),
             sum(one.step.training_passes for one in wrappers),
             in_eval_mode or any(one.step.evaluating for one in wrappers),
-            loader_ran_out,
+            loaders.just_ran_out(),
+            loaders.batches_read,
             changes[0].cause if changes else "",
             "\t".join(_blocks_around(innermost)),
         )
@@ -47,7 +50,7 @@ class Position(NamedTuple):
             return None
         texts = [name for name, kind in kinds.items() if kind is str]
         clean = {name: "\t".join(map(printable, note[name].split("\t"))) for name in texts}
-        return cls(*(clean.get(name, note[name]) for name in cls._fields))
+        return cls._make(clean.get(name, note[name]) for name in cls._fields)
 
     def loops(self) -> List[str]:
         """Return the loops around the line, innermost first."""
@@ -61,7 +64,7 @@ class Position(NamedTuple):
 def _blocks_around(innermost: FrameType) -> Iterator[str]:
     for frame in stack(innermost):
         if user_frame(frame) is frame:
-            yield from _blocks_in_function(Line(frame.f_code.co_filename, frame.f_lineno))
+            yield from _blocks_in_function(line_of(frame))
 
 
 def _blocks_in_function(line: Line) -> Iterator[str]:

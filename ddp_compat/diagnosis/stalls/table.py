@@ -15,8 +15,8 @@ def describe(positions: Dict[int, Optional[Position]], seconds: float, reporter:
     for rank, position in sorted(positions.items()):
         cells = ("?", "no answer", "") if position is None else tuple(map(str, position[:3]))
         alike.setdefault(cells, []).append(rank)
-    rows = [("", "steps finished", "waiting in", "at")]
-    rows += [(ranks_text(ranks), *cells) for cells, ranks in alike.items()]  # type: ignore[misc]
+    rows: List[Tuple[str, ...]] = [("", "steps finished", "waiting in", "at")]
+    rows += [(ranks_text(ranks), *cells) for cells, ranks in alike.items()]
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     heading = f"It has waited {seconds:g} s for the other ranks, and keeps waiting."

@@ -8,7 +8,7 @@ from typing import Any, List, NamedTuple, Optional, Tuple
 
 import torch
 
-from ...core.callsite import module_of, stack, user_frame
+from ...core.callsite import line_of, module_of, stack, user_frame
 from ...ddp import meeting, peers, taps
 
 NOTHING = "nothing"
@@ -34,7 +34,7 @@ def wait_of(innermost: FrameType) -> Wait:
         # A mark that lives and dies with the call. Keeping the frame would keep its tensors.
         return Wait(name, frame.f_locals.setdefault("ddp_compat_first_seen", time.monotonic()))
     # Work.wait() is C++ and has no frame. Python's own wait methods would have one.
-    source = linecache.getline(innermost.f_code.co_filename, innermost.f_lineno)
+    source = linecache.getline(innermost.f_code.co_filename, line_of(innermost).number)
     return Wait("a collective") if _WAIT_ON_WORK.search(source) else Wait()
 
 

@@ -114,8 +114,7 @@ class _Watchdog(threading.Thread):
         if self._posted is None or self._posted.waiting_in != waiting_in:
             if waiting_in == NOTHING and not self._may_post_while_busy():
                 return
-            frame, ran_out = self._training_frame(), self.loaders.just_ran_out()
-            self._posted = Position.of(frame, waiting_in, ran_out)
+            self._posted = Position.of(self._training_frame(), waiting_in, self.loaders)
             self._notes.post(self._posted)
         if seconds >= self._patience and waiting_in not in (NOTHING, REPAIR):
             self._reported = True

@@ -32,6 +32,16 @@ def skips_a_bad_batch(fixed):
     return trainer
 
 
+def skips_a_batch_unseen(fixed):
+    trainer = Trainer(DDP(Model(buffers=False)))
+    for step, _ in enumerate(DataLoader(range(6))):
+        bad = (rank(), step) == (1, 3)
+        if not (on_any_rank(bad) if fixed else bad):
+            trainer.train(1)
+    dist.barrier()
+    return trainer
+
+
 def stops_early(fixed):
     trainer = Trainer(DDP(Model(buffers=False)))
     for step, _ in enumerate(DataLoader(range(8))):
@@ -101,6 +111,7 @@ def weights(job):
     "job, cause, fix",
     [
         (skips_a_bad_batch, "Rank 1 ran forward and skipped backward", "all_reduce the flag"),
+        (skips_a_batch_unseen, "Rank 1 skipped batches: its loader gave 6", "all_reduce the flag"),
         (stops_early, "Rank 0 left the training loop early, after 4", "all_reduce the flag"),
         (runs_out, "the loader of rank 0 ran out after 4 steps", "the same number of batches"),
         case(runs_out_under_join, "uneven batches", r"model\.join\(\)", since=(1, 7)),
