@@ -129,3 +129,7 @@ def _sampler_init(self: Any, *args: Any, **kwargs: Any) -> None:
     is_old = (len(args), list(kwargs)) in ((1, []), (0, ["data_source"]))
     if not (is_old and _supplies("Sampler", "data_source")):
         object.__init__(self, *args, **kwargs)
+
+
+_sampler_init.__annotations__ = {}  # as inspect and pickle would find it without us
+_sampler_init.__module__, _sampler_init.__qualname__ = "torch.utils.data", "Sampler.__init__"

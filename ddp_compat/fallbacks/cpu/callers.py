@@ -6,6 +6,7 @@ from typing import Any, Dict, Mapping, Optional, Sequence
 
 from ...core.arguments import Call
 from ...core.ledger import Ledger
+from ...core.wrapping import look_alike
 from ...torch_api import compiler, devices
 
 # torchvision's codecs would hand a tensor that they take for a GPU's to a CUDA library.
@@ -56,7 +57,7 @@ def show(
     torch and TorchScript still find the real values.
     """
     members: Dict[str, Any] = {
-        name: _shown(name, value)
+        name: _shown(name, look_alike(value, module, name))
         for name, value in pretended.items()
         if name in new or hasattr(module, name)
     }
