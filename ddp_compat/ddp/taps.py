@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ..core import imports
+from ..core import callsite, imports, versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
 from ..core.wrapping import hidden_from_warnings
@@ -96,8 +96,8 @@ def _tap_steps(ledger: Ledger) -> None:
 
 def _hide_from_compiler(dynamo: Any) -> None:
     with contextlib.suppress(Exception):  # traced, this code is slower but still right
-        private = [module.__name__ for module in (autograd, ddp, groups, modules)]
-        compiler.never_trace(dynamo, __name__.rpartition(".")[0], *private)
+        called = [m.__name__ for m in (autograd, ddp, groups, modules, callsite, versions)]
+        compiler.never_trace(dynamo, __name__.rpartition(".")[0], *called)
 
 
 if hasattr(torch, "compile"):
