@@ -25,7 +25,6 @@ MOVED = {
     ),
     f"{_C10D}:_get_group_rank": "torch.distributed:get_group_rank",
     f"{_C10D}:_check_default_pg": f"{_C10D}:_get_default_group",
-    f"{_DDP}._sync_params": f"{_DDP}._sync_buffers",
     f"{_DDP}._register_comm_hook": f"{_DDP}.register_comm_hook",
     f"{_DATA}.dataset:_accumulate": "itertools:accumulate",
     f"{_DATA}.dataset:T": f"{_DATA}.dataset:_T",
@@ -54,11 +53,13 @@ NEEDLESS = {
 }
 
 LOADER_ITERATOR = f"{_DATA}.dataloader:_BaseDataLoaderIter"
+SYNC_PARAMS = f"{_DDP}._sync_params"
 ATTENTION_MASK_CHECK = "torch.nn.functional:_canonical_mask"
 GRADIENT_SHAPE_CHECK = "torch.autograd:_make_grads"
 SAMPLE_CHECK = "torch.distributions:Distribution._validate_sample"
 COPY_STREAM = "torch.nn.parallel._functions:_get_stream"
 SOFTMAX_BACKWARD = "torch:_softmax_backward_data"
+OLD_SCHEDULER_BASE = "_LRScheduler"
 VALIDATION_CHOICE = "_validate_args"  # on a distribution that was given validate_args
 
 

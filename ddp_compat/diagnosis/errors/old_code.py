@@ -111,6 +111,12 @@ ROWS = (
         _divided_index,
         "legacy-torch",
     ),
+    KnownError(
+        "removed-behaviour",
+        torch_rows.SCHEDULER_BASE.error,
+        functools.partial(_removed, torch_rows.TABLE, torch_rows.SCHEDULER_BASE),
+        "legacy-torch",
+    ),
     KnownError("removed-behaviour", "^SyntaxError", _async_keyword, "legacy-python"),
     *(
         KnownError(kind, row.error, functools.partial(_removed, table, row), table.patch)

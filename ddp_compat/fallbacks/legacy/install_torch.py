@@ -11,10 +11,11 @@ from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
 from ...core.patch import NotNeeded
 from ...core.wrapping import hidden_from_warnings
-from ...torch_api import compiler, removed, scripting, six
+from ...torch_api import compiler, old_ddp, removed, scripting, six
+from . import scheduler_base
 from .install import Installer
 from .rows import Name, resolve
-from .torch_rows import ABSTRACT_DATASET, FFT_AS_FUNCTION, TABLE
+from .torch_rows import ABSTRACT_DATASET, FFT_AS_FUNCTION, SCHEDULER_BASE, TABLE
 
 
 class _TorchInstaller(Installer):
@@ -44,7 +45,7 @@ class _TorchInstaller(Installer):
 
 
 def install(ledger: Ledger) -> None:
-    """Apply the table, and restore the three things that are neither attributes nor calls."""
+    """Apply the table, and restore the few things that are neither attributes nor calls."""
     installer = _TorchInstaller(TABLE, ledger)
     installer.install()
     with contextlib.suppress(NotNeeded):  # unlike old-torch, also inside a guarded import
@@ -57,6 +58,11 @@ def install(ledger: Ledger) -> None:
     dataset = getattr(resolve("torch.utils.data:"), "IterableDataset", None)
     if isinstance(dataset, abc.ABCMeta):
         ledger.wrap(dataset, "__init_subclass__", functools.partial(_define_dataset, installer))
+    report = functools.partial(installer.report, SCHEDULER_BASE)
+    scheduler_base.restore(resolve("torch.optim.lr_scheduler:"), ledger, report)
+    wrapper = getattr(resolve("torch.nn.parallel:"), "DistributedDataParallel", None)
+    if hasattr(wrapper, old_ddp.BUFFER_BROADCAST):
+        installer.wrap(wrapper, old_ddp.BUFFER_BROADCAST, old_ddp.after_bucket_layout)
     ledger.after_import(compiler.DYNAMO, installer.hide_from)
 
 

@@ -57,6 +57,13 @@ ABSTRACT_DATASET = Behaviour(
     "torch.utils.data:IterableDataset",
 )
 
+SCHEDULER_BASE = Behaviour(
+    r"The provided lr scheduler .*torch\.optim\.lr_scheduler\..* is invalid",
+    f"Since torch 2.0, torch's schedulers are not instances of {removed.OLD_SCHEDULER_BASE}.",
+    "Test for torch.optim.lr_scheduler.LRScheduler.",
+    "torch.optim.lr_scheduler:LRScheduler",
+)
+
 _NAMES = [
     *(row for function in _FUNCTIONS for row in _function_and_method(*function)),
     Name("torch:Tensor.fft", ".spectral:fft", _FFT_ADVICE, "Tensor|Parameter"),
@@ -83,6 +90,11 @@ _NAMES = [
     Name(f"{_SCHEDULER}.print_lr", ".training:print_lr", "Print get_last_lr()."),
     Name("torch.nn:RNNCellBase.check_forward_input", ".training:check_input", "Leave it out."),
     Name("torch.nn:RNNCellBase.check_forward_hidden", ".training:check_hidden", "Leave it out."),
+    Name(
+        removed.SYNC_PARAMS,
+        "...torch_api.old_ddp:sync_params",
+        "Call DistributedDataParallel's own forward, which broadcasts the buffers.",
+    ),
     Name("torch.nn.modules.module:ModuleAttributeError", "builtins:AttributeError"),
     Name("torch.nn.utils.clip_grad:inf", "math:inf"),
     Name("torch.optim.sgd:required", "torch.optim.optimizer:required"),
