@@ -50,7 +50,7 @@ def draw(seed):
 
 def act(trainer, action, count):
     wrapper, model = trainer.model, trainer.model.module
-    dtype = model.head.weight.dtype
+    dtype = model.stem.weight.dtype
     if action == "round trip":
         wrapper.half().to(dtype)
     elif action == "layer round trip":
