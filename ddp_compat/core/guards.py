@@ -4,10 +4,10 @@ import ast
 import builtins
 import dis
 import functools
-import linecache
 from types import FrameType
 from typing import List, Optional, Tuple
 
+from . import source
 from .callsite import module_of, stack
 
 _SPELLED_OUT = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM", "IMPORT_NAME")
@@ -60,12 +60,8 @@ def survives(frame: FrameType, error: type) -> bool:
 @functools.lru_cache(maxsize=None)
 def _guards(path: str) -> List[Tuple[int, int, Tuple[type, ...]]]:
     """Return the first line, the last line and the errors of each guarded block in a file."""
-    try:
-        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(path)))))
-    except (SyntaxError, ValueError):  # the file has changed since it was loaded
-        return []
     found = []
-    for node in nodes:
+    for node in source.nodes(path):
         if isinstance(node, ast.Try):
             caught = [handler.type for handler in node.handlers if not _gives_up(handler)]
         elif isinstance(node, ast.With):
@@ -74,7 +70,7 @@ def _guards(path: str) -> List[Tuple[int, int, Tuple[type, ...]]]:
             caught = [argument for call in suppress for argument in call.args]
         else:
             continue
-        last = max(getattr(inner, "lineno", 0) for inner in ast.walk(node.body[-1]))
+        last = source.last_line(node.body[-1])
         found.append((node.lineno, last, tuple(c for each in caught for c in _classes(each))))
     return found
 

@@ -1,6 +1,5 @@
 """Recognise a launch that does not fit the script."""
 
-import linecache
 import os
 import re
 import sys
@@ -8,6 +7,7 @@ from typing import Optional
 
 import torch
 
+from ..core import source
 from ..core.callsite import user_line
 from . import schedulers
 from .address import Address
@@ -25,7 +25,7 @@ def evident(address: Address, backend: str) -> Optional[Unusable]:
     Under torchrun with nccl the rendezvous does not wait, so a collision may never be seen there.
     """
     mistake = local_rank_as_rank(address)
-    if mistake and _RANK_FROM_LOCAL_RANK.search("".join(linecache.getlines(user_line().file))):
+    if mistake and _RANK_FROM_LOCAL_RANK.search(source.text(user_line().file)):
         return mistake
     if _spawned_ranks_overlap(address):
         return _launcher_around_spawn()
@@ -62,12 +62,12 @@ def more_ranks_than_gpus(gpus: int) -> Optional[Unusable]:
     ranks = number_in("LOCAL_WORLD_SIZE")
     if not 0 < gpus < max(ranks or 0, (number_in("LOCAL_RANK") or 0) + 1):
         return None
-    source, visible = schedulers.scheduler(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    scheduler, visible = schedulers.scheduler(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cause = f"This machine runs {ranks or f'more than {gpus}'} ranks, but torch sees {gpus} GPU"
     cause += "s" * (gpus > 1) + ("." if visible is None else f" (CUDA_VISIBLE_DEVICES={visible}).")
     fix = f"Start one rank for each GPU: {launch_command(gpus)}"
-    if source is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
-        fix = f"Have {source.command} start one task for each GPU, and let each see all of them."
+    if scheduler is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
+        fix = f"Have {scheduler.command} start one task for each GPU, and let each see all of them."
     return Unusable("more-ranks-than-gpus", cause, fix)
 
 
@@ -88,11 +88,11 @@ def _spawned_ranks_overlap(address: Address) -> bool:
 def _launcher_around_spawn() -> Optional[Unusable]:
     if not is_multiprocessing_child():
         return None
-    source = schedulers.scheduler()
+    scheduler = schedulers.scheduler()
     fix = f"Start the script once on each machine, with no launcher: {command('')}"
-    if source is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
-        several = (schedulers.tasks_on_this_host(source) or 0) > 1
-        fix = f"Have {source.command} start one task on each machine."
+    if scheduler is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
+        several = (schedulers.tasks_on_this_host(scheduler) or 0) > 1
+        fix = f"Have {scheduler.command} start one task on each machine."
     elif LOCAL_WORLD_SIZE_AT_START:
         several = LOCAL_WORLD_SIZE_AT_START != "1"
     else:  # before torchrun, the launcher's only mark is its flag

@@ -1,12 +1,12 @@
 """These errors come from the lack of NVIDIA's apex."""
 
 import ast
-import linecache
 import os
 import re
-from typing import Iterator, Optional, Set
+from typing import Optional, Set
 
 from ...apex import installed
+from ...core import source
 from ...core.callsite import module_of
 from .known import CauseAndFix, Crash, KnownError
 
@@ -22,7 +22,7 @@ _WANTS_APEX = re.compile(
 def _fallback_names(path: str) -> Set[str]:
     """Return the names that the file binds in a ``try`` statement which imports apex."""
     names = set()
-    for guard in _nodes(path):
+    for guard in source.nodes(path):
         if isinstance(guard, ast.Try) and any(map(_imports_apex, guard.body)):
             for node in ast.walk(guard):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -31,13 +31,6 @@ def _fallback_names(path: str) -> Set[str]:
                     aliases = getattr(node, "names", ())
                     names.update((each.asname or each.name).partition(".")[0] for each in aliases)
     return names
-
-
-def _nodes(path: str) -> Iterator[ast.AST]:
-    try:
-        return ast.walk(ast.parse("".join(linecache.getlines(path))))
-    except (SyntaxError, ValueError):
-        return iter(())
 
 
 def _imports_apex(node: ast.AST) -> bool:
@@ -54,7 +47,7 @@ def _follows_guarded_import(crash: Crash) -> bool:
         return False
     path, number = crash.line
     suspects = set(re.findall(r"NameError: name '(\w+)'", crash.text))
-    for node in _nodes(path):
+    for node in source.nodes(path):
         test: Optional[ast.AST] = None
         if isinstance(node, ast.Assert) and isinstance(crash.error, AssertionError):
             test = node.test if _spans(node, number) else None
@@ -73,7 +66,7 @@ def _follows_guarded_import(crash: Crash) -> bool:
 
 
 def _spans(node: ast.stmt, number: int) -> bool:
-    return node.lineno <= number <= max(getattr(each, "lineno", 0) for each in ast.walk(node))
+    return node.lineno <= number <= source.last_line(node)
 
 
 def _is_syntax_of_apex(crash: Crash) -> bool:
@@ -85,8 +78,7 @@ def _wants_apex(crash: Crash) -> bool:
     # PyPI's unrelated apex fails in its own imports.
     if any(module_of(frame) == "apex" for frame in crash.frames) or _WANTS_APEX.search(crash.text):
         return True
-    line = linecache.getline(*crash.line) if crash.line else ""
-    if isinstance(crash.error, ImportError) and re.match(r"\s*from apex\b", line):
+    if isinstance(crash.error, ImportError) and re.match(r"\s*from apex\b", crash.source_line):
         return True  # Python 3.6 does not name the module
     if _is_syntax_of_apex(crash) or _follows_guarded_import(crash):
         return True

@@ -1,14 +1,13 @@
 """These errors come from what the ranks do together: collectives, and files that they share."""
 
 import ast
-import linecache
 import os
 import re
 import sys
 import time
 from typing import List, Optional
 
-from ...core import handover
+from ...core import handover, source
 from ...core.findings import this_rank
 from ...core.messages import ranks_text
 from ...torch_api import remains
@@ -69,11 +68,7 @@ def _loop_counters(crash: Crash) -> str:
         return ""
     file, number = crash.line
     frame = next(f for f in reversed(crash.frames) if f.f_code.co_filename == file)
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):  # it has been edited since the job began
-        return ""
-    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For)]
+    loops = [node for node in source.nodes(file) if isinstance(node, ast.For)]
     around = [n for n in loops if any(getattr(x, "lineno", 0) == number for x in ast.walk(n))]
     names = [x.id for loop in around for x in ast.walk(loop.target) if isinstance(x, ast.Name)]
     counters = [f"{n} = {frame.f_locals[n]}" for n in names if type(frame.f_locals.get(n)) is int]

@@ -1,5 +1,6 @@
 """This is the row type of the tables of known errors."""
 
+import linecache
 import os
 import re
 import traceback
@@ -18,6 +19,7 @@ class Crash:
         entries = list(traceback.walk_tb(error.__traceback__))
         self.frames: List[FrameType] = [frame for frame, _ in entries]  # outermost first
         self.line: Optional[Line] = _users_line(entries)  # that of one of the frames
+        self.source_line = linecache.getline(*self.line) if self.line else ""
         self.culprit = self.line  # the line to name
         if isinstance(error, SyntaxError) and error.lineno and os.path.isfile(error.filename or ""):
             self.culprit = Line(str(error.filename), error.lineno)

@@ -1,6 +1,5 @@
 """These errors come from how the job was started."""
 
-import linecache
 import os
 import re
 import sys
@@ -18,8 +17,7 @@ _VARIABLE = r"""['"]((?:LOCAL_)?(?:RANK|WORLD_SIZE)|MASTER_ADDR|MASTER_PORT)['"]
 
 def _variables_read(crash: Crash) -> List[str]:
     """Return the launcher's variables that the failing line reads from the environment."""
-    source = linecache.getline(*crash.line) if crash.line else ""
-    return re.findall(r"(?:environ|getenv)[\w.]*[(\[]\s*" + _VARIABLE, source)
+    return re.findall(r"(?:environ|getenv)[\w.]*[(\[]\s*" + _VARIABLE, crash.source_line)
 
 
 def _unset_variable(crash: Crash) -> Optional[CauseAndFix]:

@@ -17,15 +17,11 @@ from .known import CauseAndFix, Crash, KnownError
 _LEGACY = "python -m ddp_compat --legacy, or set DDP_COMPAT_ENABLE=legacy"
 
 
-def _source_line(crash: Crash) -> str:
-    return linecache.getline(*crash.line) if crash.line else ""
-
-
 def _removed(table: Table, row: Union[Name, Behaviour], crash: Crash) -> Optional[CauseAndFix]:
     if isinstance(row, Behaviour):
         called = " ".join(frame.f_code.co_name for frame in crash.frames)
         quoted = crash.text.partition("Traceback")[2]  # of a loader's worker
-        if row.near and not re.search(row.near, f"{called} {_source_line(crash)} {quoted}"):
+        if row.near and not re.search(row.near, f"{called} {crash.source_line} {quoted}"):
             return None
         if not row.paths:
             return row.cause, row.fix
@@ -35,7 +31,7 @@ def _removed(table: Table, row: Union[Name, Behaviour], crash: Crash) -> Optiona
 
 
 def _fft_as_function(crash: Crash) -> Optional[CauseAndFix]:
-    if not re.search(r"\btorch\.fft\(", _source_line(crash) + crash.text):
+    if not re.search(r"\btorch\.fft\(", crash.source_line + crash.text):
         return None
     return _removed(torch_rows.TABLE, torch_rows.FFT_AS_FUNCTION, crash)
 
@@ -58,7 +54,7 @@ def _divided_index(crash: Crash) -> Optional[CauseAndFix]:
     """Explain a float index if the failing line, or what it names, holds a plain division."""
     if crash.line is None:
         return None
-    line, before = _source_line(crash), linecache.getlines(crash.line.file)[: crash.line.number]
+    line, before = crash.source_line, linecache.getlines(crash.line.file)[: crash.line.number]
     divided = re.findall(
         r"(\w+) *=[^=#\n]*(?:[^/\n]/[^/]|\bdiv\((?!.*rounding_mode))", "".join(before[-20:])
     )

@@ -5,11 +5,11 @@ That was their base class up to torch 1.13. It is now an empty subclass of ``LRS
 
 import ast
 import functools
-import linecache
 import sys
 from types import FrameType
 from typing import Any, Callable, List, Optional
 
+from ...core import source
 from ...core.ledger import Ledger
 from ...core.missing import serve_attributes
 from ...torch_api.removed import OLD_SCHEDULER_BASE as NAME
@@ -52,11 +52,7 @@ def restore(schedulers: Any, ledger: Ledger, report: Callable[[], None]) -> None
 @functools.lru_cache(maxsize=None)
 def _demands(path: str) -> List[int]:
     """Return the lines of a file at which a false ``isinstance(x, _LRScheduler)`` raises."""
-    source = "".join(linecache.getlines(path))
-    try:
-        nodes = list(ast.walk(ast.parse(source))) if NAME in source else []
-    except (SyntaxError, ValueError):  # the file has changed since it was loaded
-        return []
+    nodes = source.nodes(path) if NAME in source.text(path) else []
     return [
         test.lineno
         for test in map(_required_by, nodes)

@@ -1,9 +1,9 @@
 """Give a parser the local rank in the form that it declared. These rules hold for every parser."""
 
-import linecache
 import re
 from typing import Any, Callable, Iterator, List, NamedTuple, Optional
 
+from ...core import source
 from ...core.callsite import user_frame, users_files
 from ...core.findings import EXPLAINED, REPAIRED, Finding, deliver
 from .. import exports
@@ -111,10 +111,7 @@ def is_named(spelling: str, words: List[str]) -> bool:
 def _script_reads_the_variable() -> bool:
     """Such a script is right as it stands, and declares the option only for older launchers."""
     paths = {user_frame().f_code.co_filename, *users_files()}
-    return any(
-        re.search(r"(environ|getenv).*LOCAL_RANK", "".join(linecache.getlines(path)))
-        for path in paths
-    )
+    return any(re.search(r"(environ|getenv).*LOCAL_RANK", source.text(path)) for path in paths)
 
 
 def _report(mismatch: str, fix: str, repair: str) -> None:
