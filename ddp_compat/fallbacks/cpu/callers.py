@@ -98,7 +98,4 @@ def wrap_builtin(
 ) -> None:
     """Wrap an operator, if this torch has it, so that TorchScript and pickle still know it."""
     if hasattr(module, name):
-        replacement = ledger.wrap(module, name, around, also_in)
-        compiler.treat_as_original(replacement)
-        if not isinstance(module, type):
-            replacement.__module__, replacement.__qualname__ = module.__name__, name
+        compiler.treat_as_original(ledger.wrap(module, name, around, also_in))

@@ -73,13 +73,8 @@ class Installer:
         self.ledger.after_import(name, arrived)
 
     def wrap(self, owner: Any, name: str, around: Call) -> None:
-        """Route a function's calls through ``around``. Pickle finds it under this name."""
-        replacement = self.ledger.wrap(owner, name, around)
-        if isinstance(owner, type):
-            replacement.__module__ = owner.__module__
-            replacement.__qualname__ = f"{owner.__qualname__}.{name}"
-        else:
-            replacement.__module__, replacement.__qualname__ = owner.__name__, name
+        """Route a function's calls through ``around``."""
+        self.ledger.wrap(owner, name, around)
 
     def is_stub(self, function: Any) -> bool:
         """Return whether a function that exists does nothing but say that it was removed."""
