@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import math
-import os
 import pathlib
 import re
 import socket
@@ -14,6 +13,7 @@ from typing import List, Optional, Set, Tuple
 from ..core.messages import ranks_text
 from . import roll_call
 from .address import Address
+from .variables import torchrun_hosts_the_store
 
 _ESTABLISHED, _LISTENING = "01", "0A"
 _INTERFACE_VARIABLES = {
@@ -34,7 +34,7 @@ def describe(address: Address, backend: str, connections_per_rank: int) -> Tuple
         count = len(known) if address.rank in in_file else None
     elif not address.is_listening():
         return _nothing_listens(address, master_is_here=0 in known)
-    elif not _torchrun_hosts_the_store():  # or the launchers would be counted too
+    elif not torchrun_hosts_the_store():  # or the launchers would be counted too
         if 0 in known or _is_loopback(address.host):
             count = _ranks_connected_to(address.port, connections_per_rank)
         known.add(0)
@@ -49,12 +49,8 @@ def describe(address: Address, backend: str, connections_per_rank: int) -> Tuple
     return f"{text}, among them {ranks_text(known)}.", ""
 
 
-def _torchrun_hosts_the_store() -> bool:
-    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-
-
 def _nothing_listens(address: Address, master_is_here: bool) -> Tuple[str, str]:
-    if _torchrun_hosts_the_store():
+    if torchrun_hosts_the_store():
         return (
             f"Nothing answers at {address}. Under torchrun the launcher hosts the store, and rank 0"
             " opens no port of its own.",

@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any, Dict
 
-from ..core.findings import EXPLAINED, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
 from . import exports, schedulers
@@ -22,9 +21,7 @@ def apply(_: Any, ledger: Ledger) -> None:
     try:
         values: Dict[str, Any] = unset_ranks(source)
     except Unusable as unusable:
-        finding = unusable.finding("cluster", EXPLAINED)._replace(file=None, line=None)
-        # Not now: the runner and every helper process would say it too.
-        ledger.after_import("torch", lambda *_: deliver(finding))
+        unusable.explain_once_torch_loads("cluster", ledger)
         return
     if not text_of("MASTER_PORT"):
         values["MASTER_PORT"] = schedulers.master_port(source)

@@ -1,6 +1,5 @@
 """Give a call of ``init_process_group`` what it lacks, from the scheduler's variables."""
 
-import os
 from typing import Any, Dict, Optional
 
 from ..core import findings
@@ -17,7 +16,7 @@ _MASTER = {"MASTER_ADDR": schedulers.master_address, "MASTER_PORT": schedulers.m
 
 def completed_arguments(init: Call, args: Args, kwargs: Kwargs, ledger: Ledger) -> Optional[Kwargs]:
     """Export what the call would fail without. Return new arguments if it needs those too."""
-    source = schedulers.scheduler()
+    source = schedulers.numbering_the_ranks()
     arguments = by_name(init, args, kwargs) if source else None
     request = None if arguments is None else requested(arguments)
     if source is None or arguments is None or request is None:
@@ -26,13 +25,12 @@ def completed_arguments(init: Call, args: Args, kwargs: Kwargs, ledger: Ledger) 
     lacking = [name for name in _RANKS if name.lower() not in given]
     if url.scheme == "env":
         lacking = [name for name in [*lacking, *_MASTER] if not text_of(name)]
-    # A launcher that the task runs numbers its ranks in its own way.
-    if not lacking or "TORCHELASTIC_RUN_ID" in os.environ:
+    if not lacking:
         return None
     try:
         ranks = schedulers.ranks(source)
         if any(str(given.get(name.lower(), ranks[name])) != str(ranks[name]) for name in _RANKS):
-            return None  # and so does a script that spawns ranks
+            return None  # a script that spawns ranks numbers them in its own way
         values: Dict[str, Any] = unset_ranks(source) if set(lacking) & set(_RANKS) else {}
         values.update({name: find(source) for name, find in _MASTER.items() if name in lacking})
     except Unusable as unusable:

@@ -54,6 +54,11 @@ def scheduler() -> Optional[Scheduler]:
     return _SRUN if _SRUN.world_size in os.environ else _SRUN._replace(world_size="SLURM_NTASKS")
 
 
+def numbering_the_ranks() -> Optional[Scheduler]:
+    """Return the scheduler, unless its task is torchrun, which numbers ranks in its own way."""
+    return None if "TORCHELASTIC_RUN_ID" in os.environ else scheduler()
+
+
 def _in_srun_step() -> bool:
     """A batch script has SLURM_PROCID and SLURM_NTASKS too, but belongs to no step."""
     if "SLURM_STEP_ID" not in os.environ:

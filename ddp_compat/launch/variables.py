@@ -3,7 +3,8 @@
 import os
 from typing import Any, Optional
 
-from ..core.findings import Finding
+from ..core.findings import EXPLAINED, Finding, deliver
+from ..core.ledger import Ledger
 
 
 class Unusable(Exception):
@@ -21,6 +22,11 @@ class Unusable(Exception):
         ranks = None if rank is None else [rank]
         return Finding.here(patch, self.kind, self.cause, self.fix, outcome, ranks=ranks)
 
+    def explain_once_torch_loads(self, patch: str, ledger: Ledger) -> None:
+        """Put the finding off, or the runner and every helper process would say it too."""
+        finding = self.finding(patch, EXPLAINED)._replace(file=None, line=None)
+        ledger.after_import("torch", lambda *_: deliver(finding))
+
 
 class CannotStart(ValueError, RuntimeError):
     """Where torch refuses such settings itself, it raises the one or the other, by release."""
@@ -37,6 +43,11 @@ def number_in(name: str) -> Optional[int]:
         return int(text_of(name))
     except ValueError:
         return None
+
+
+def torchrun_hosts_the_store() -> bool:
+    """Return whether the store is the launcher's, so that rank 0 opens none."""
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 
 def malformed(name: str, value: Any, wanted: str) -> Unusable:

@@ -13,7 +13,7 @@ from . import schedulers
 from .address import Address
 from .commands import command, launch_command
 from .rank_process import is_multiprocessing_child
-from .variables import Unusable, number_in
+from .variables import Unusable, number_in, torchrun_hosts_the_store
 from .visible_devices import LOCAL_WORLD_SIZE_AT_START
 
 _RANK_FROM_LOCAL_RANK = re.compile(r"\brank\s*=[^,=\n]*local_?rank", re.IGNORECASE)
@@ -62,11 +62,11 @@ def more_ranks_than_gpus(gpus: int) -> Optional[Unusable]:
     ranks = number_in("LOCAL_WORLD_SIZE")
     if not 0 < gpus < max(ranks or 0, (number_in("LOCAL_RANK") or 0) + 1):
         return None
-    scheduler, visible = schedulers.scheduler(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    scheduler, visible = schedulers.numbering_the_ranks(), os.environ.get("CUDA_VISIBLE_DEVICES")
     cause = f"This machine runs {ranks or f'more than {gpus}'} ranks, but torch sees {gpus} GPU"
     cause += "s" * (gpus > 1) + ("." if visible is None else f" (CUDA_VISIBLE_DEVICES={visible}).")
     fix = f"Start one rank for each GPU: {launch_command(gpus)}"
-    if scheduler is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
+    if scheduler is not None:
         fix = f"Have {scheduler.command} start one task for each GPU, and let each see all of them."
     return Unusable("more-ranks-than-gpus", cause, fix)
 
@@ -78,7 +78,7 @@ def _spawned_ranks_overlap(address: Address) -> bool:
     """
     launched_rank, launched_size = number_in("ROLE_RANK"), number_in("ROLE_WORLD_SIZE")
     return (
-        os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"  # so there is only one store
+        torchrun_hosts_the_store()  # so there is only one store
         and not address.path
         and 1 < address.world_size <= (launched_size or 0)
         and address.rank != launched_rank
@@ -88,9 +88,9 @@ def _spawned_ranks_overlap(address: Address) -> bool:
 def _launcher_around_spawn() -> Optional[Unusable]:
     if not is_multiprocessing_child():
         return None
-    scheduler = schedulers.scheduler()
+    scheduler = schedulers.numbering_the_ranks()
     fix = f"Start the script once on each machine, with no launcher: {command('')}"
-    if scheduler is not None and "TORCHELASTIC_RUN_ID" not in os.environ:
+    if scheduler is not None:
         several = (schedulers.tasks_on_this_host(scheduler) or 0) > 1
         fix = f"Have {scheduler.command} start one task on each machine."
     elif LOCAL_WORLD_SIZE_AT_START:

@@ -2,7 +2,6 @@
 
 from typing import Any, Dict
 
-from ...core.findings import EXPLAINED, deliver
 from ...core.ledger import Ledger
 from ...core.patch import NotNeeded
 from ...launch import exports, schedulers
@@ -16,9 +15,7 @@ def apply(_: Any, ledger: Ledger) -> None:
     try:
         sign = sign_of_several_ranks()
     except Unusable as unusable:
-        finding = unusable.finding("single-process", EXPLAINED)._replace(file=None, line=None)
-        # Not now: the runner and every helper process would say it too.
-        ledger.after_import("torch", lambda *_: deliver(finding))
+        unusable.explain_once_torch_loads("single-process", ledger)
         return
     if sign is not None:
         if schedulers.scheduler() and exports.exported().get("WORLD_SIZE") == "1":
