@@ -12,7 +12,7 @@ from ..core.arguments import Args, Call, Kwargs
 from ..core.findings import SUPPLIED, Finding, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
-from ..torch_api.serialization import loads_weights_only_by_default
+from ..torch_api.checkpoints import loads_weights_only_by_default
 
 PATCH = "trust-checkpoints"
 _KEYWORDS = {"f", "map_location", "pickle_module", "weights_only", "mmap"}

@@ -7,6 +7,11 @@ import torch
 _DESCRIPTIONS = ("dtype", "device", "layout", "qscheme")
 
 
+def loads_weights_only_by_default() -> bool:
+    """Return whether ``torch.load`` restricts its unpickler unless it is told not to."""
+    return hasattr(torch.serialization, "_default_to_weights_only")
+
+
 def allowed_classes() -> Set[Any]:
     """Return what the script or a library has declared safe to load."""
     declared: Any = getattr(torch.serialization, "get_safe_globals", list)()

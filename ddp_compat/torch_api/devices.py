@@ -28,7 +28,6 @@ GPU_ONLY_MODULES = (
 DDP_MODULES = ("torch.nn.parallel.distributed", "torch.distributed.algorithms.ddp_comm_hooks.")
 MODULE_CASTS = "torch.nn.modules.module"  # it passes the script's device on to each tensor
 RNN_FUNCTIONS = torch._VF
-DDP_REFUSES_SYNC_BATCH_NORM = "_passing_sync_batchnorm_handle"
 LOADER_ITERATOR = torch.utils.data.dataloader._BaseDataLoaderIter
 STORAGE_BASE = torch.storage._StorageBase
 RESTORE_LOCATION_FOR = "_get_restore_location"
@@ -142,7 +141,7 @@ def answer_data_parallel(ledger: Ledger, count: Call, current: Call, stream: Cal
     ledger.set(torch.nn.parallel._functions, "_get_stream", lambda device: stream())
 
 
-def never_compile(dynamo: Any, ledger: Ledger) -> None:
+def compile_nothing(dynamo: Any, ledger: Ledger) -> None:
     """Have what ``torch.compile`` returns run as plain Python."""
     if hasattr(dynamo, "set_stance"):
         dynamo.set_stance("force_eager")

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from . import groups
+from . import groups, modules
 
 _DDP = torch.nn.parallel.DistributedDataParallel
 
@@ -33,7 +33,7 @@ def _is_distributed(module_name: str) -> bool:
 
 def batch_norm_forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
     """Run a ``SyncBatchNorm`` as its base class would."""
-    return torch.nn.modules.batchnorm._BatchNorm.forward(layer, *args, **kwargs)
+    return modules.BatchNorm.forward(layer, *args, **kwargs)
 
 
 def allow_sync_batch_norm_on_cpu(ledger: Ledger, when: Callable[[], bool]) -> None:

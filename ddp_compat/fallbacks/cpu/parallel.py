@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel, comm
 
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
-from ...torch_api import devices
+from ...torch_api import devices, one_rank
 from . import callers, gpus, placement, streams
 
 # For each wrapper, the attributes that the script is shown in place of the real ones.
@@ -21,7 +21,7 @@ def apply(ledger: Ledger) -> None:
     """Wrap DDP, and replace the copies between GPUs on which DataParallel is built."""
     ledger.wrap(DistributedDataParallel, "__init__", _wrap_model)
     ledger.wrap(DistributedDataParallel, "forward", _forward)
-    ledger.wrap(DistributedDataParallel, devices.DDP_REFUSES_SYNC_BATCH_NORM, lambda *_: None)
+    one_rank.allow_sync_batch_norm_on_cpu(ledger, when=lambda: True)
     for name in ("device_ids", "output_device", "device", "device_type"):
         ledger.set(DistributedDataParallel, name, _attribute(name))
 

@@ -35,7 +35,7 @@ def apply(ledger: Ledger) -> None:
     ledger.after_import("torch.utils.cpp_extension", _wrap_builders)
     ledger.after_import("triton.runtime.jit", lambda m, _: _wrap_launch(m.JITFunction, ledger))
     ledger.after_import("triton.runtime.autotuner", lambda m, _: _wrap_launch(m.Autotuner, ledger))
-    ledger.after_import(compiler.DYNAMO, devices.never_compile)
+    ledger.after_import(compiler.DYNAMO, devices.compile_nothing)
 
 
 def _capture(*args: Any, **kwargs: Any) -> Any:
