@@ -80,7 +80,7 @@ def launcher_reads(commands):
     """Return what torch's launcher would be given for each command, or the line of refusal."""
     from ddp_compat.cli import launcher, options
 
-    launcher._run_torchrun = launcher._run_old_launcher = lambda module, parsed: vars(parsed)
+    launcher._run_torchrun = launcher.old_launcher.run = lambda module, parsed: vars(parsed)
     found = []
     for command in commands:
         try:
