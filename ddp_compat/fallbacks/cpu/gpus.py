@@ -87,8 +87,20 @@ def _existing(index: int) -> int:
     if index < 0:
         raise RuntimeError("Device index must not be negative")
     if index and index >= count():
-        cause = f"The script asks for GPU {index}, but --cpu pretends to have {count()}."
-        fix = f"If the real machine has more, add --cpu-devices {index + 1}."
-        finding = findings.Finding.here("cpu", "no-such-gpu", cause, fix, findings.RAISED)
-        raise findings.as_error(finding, lead="CUDA error: invalid device ordinal\n")
+        raise _no_such_gpu(index)
     return index
+
+
+def _no_such_gpu(index: int) -> Exception:
+    from ...launch.wrong_launch import more_ranks_than_gpus
+
+    cause = f"The script asks for GPU {index}, but --cpu pretends to have {count()}."
+    needed, otherwise = index + 1, ""
+    mistake = more_ranks_than_gpus(count()) if index == variables.number_in("LOCAL_RANK") else None
+    if mistake is not None:
+        cause += " " + mistake.cause
+        needed = max(needed, variables.number_in("LOCAL_WORLD_SIZE") or 0)
+        otherwise = f" If not, {mistake.fix[0].lower()}{mistake.fix[1:]}"
+    fix = f"If the real machine has more, add --cpu-devices {needed}.{otherwise}"
+    finding = findings.Finding.here("cpu", "no-such-gpu", cause, fix, findings.RAISED)
+    return findings.as_error(finding, lead="CUDA error: invalid device ordinal\n")

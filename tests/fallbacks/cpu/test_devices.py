@@ -5,6 +5,7 @@ A real GPU must give the answers of ``ON_ANY_GPU`` too.
 
 import copy
 import io
+import os
 import pickle
 import threading
 import warnings
@@ -192,6 +193,16 @@ def test_each_thread_has_its_current_gpu():
     assert seen == [0] and torch.cuda.current_device() == 1
     with pytest.raises(RuntimeError, match="(?s)invalid device ordinal.*--cpu-devices 4"):
         first.cuda(3)
+
+
+@rehearsed(DDP_COMPAT_CPU_DEVICES=2, LOCAL_WORLD_SIZE=4)
+def test_a_rank_without_a_gpu_of_its_own_is_told_that_there_are_too_many_ranks():
+    os.environ["LOCAL_RANK"] = "2"
+    advice = "(?s)runs 4 ranks, but torch sees 2 GPUs.*--cpu-devices 4.*--nproc-per-node 2"
+    with pytest.raises(RuntimeError, match=advice):
+        torch.cuda.set_device(2)
+    with pytest.raises(RuntimeError, match=r"pretends to have 2\. If .* --cpu-devices 6\.$"):
+        torch.cuda.set_device(5)
 
 
 def _count():
