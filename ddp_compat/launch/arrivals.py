@@ -38,6 +38,8 @@ def describe(address: Address, backend: str, connections_per_rank: int) -> Tuple
         if 0 in known or _is_loopback(address.host):
             count = _ranks_connected_to(address.port, connections_per_rank)
         known.add(0)
+    if len(known) == address.world_size:
+        count = len(known)
     if count is None or not len(known) <= count <= address.world_size:
         text = f"Known to have arrived at {address}: {ranks_text(known)}, in a world of"
         return f"{text} {address.world_size}. The others cannot be seen from here.", ""
