@@ -4,7 +4,7 @@ from typing import Dict, List, Optional, Sequence, Tuple
 
 from torch import Tensor
 
-from ..torch_api import groups
+from ..torch_api import streams
 from . import optimizers
 from .checkin import AWAITING_OPTIMIZER, NOT_COMPARING, Report, differ
 from .digest import digests_of
@@ -16,8 +16,9 @@ from .peers import checksum
 def guarded_digests(tensors: Sequence[Tensor]) -> List[str]:
     """Return the digests, or none if drift is off, or fails here, or a graph is being captured."""
     with watching_for_drift:
-        if "drift" in active_patches and tensors and not groups.is_capturing(tensors[0].device):
-            return digests_of(tensors)
+        if "drift" in active_patches and tensors and not streams.is_capturing(tensors[0].device):
+            with streams.reading_from(tensors[0].device):
+                return digests_of(tensors)
     return []
 
 

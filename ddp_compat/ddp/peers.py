@@ -8,7 +8,7 @@ from typing import Any, Callable, List, Optional, Sequence
 import torch
 
 from ..core import messages, settings
-from ..torch_api import groups
+from ..torch_api import groups, streams
 from .enrolment import Enrolment
 from .meeting import Meeting
 from .store import STORE_ERRORS, Note, StoreNamespace, parse_note
@@ -56,7 +56,7 @@ class Peers:
     def after_collective(self, device: torch.device) -> None:
         """Go on enrolling, after a collective of torch's in which every rank took part."""
         if self._enrolment is not None and self._enrolment.everyone is None:
-            groups.wait_for_device(device)  # on a GPU the collective may only be queued
+            streams.wait_for(device)  # on a GPU the collective may only be queued
             self._enrolment.advance()
 
     def count_shared_step(self, device: torch.device) -> None:

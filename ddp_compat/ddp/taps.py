@@ -15,7 +15,7 @@ from ..core import callsite, imports, versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
 from ..core.wrapping import hidden_from_warnings
-from ..torch_api import autograd, compiler, ddp, groups, modules
+from ..torch_api import autograd, compiler, ddp, groups, modules, streams
 from . import optimizers
 from .guard import Guard, active_patches, watching_casts
 
@@ -96,8 +96,8 @@ def _tap_steps(ledger: Ledger) -> None:
 
 def _hide_from_compiler(dynamo: Any) -> None:
     with contextlib.suppress(Exception):  # traced, this code is slower but still right
-        called = [m.__name__ for m in (autograd, ddp, groups, modules, callsite, versions)]
-        compiler.never_trace(dynamo, __name__.rpartition(".")[0], *called)
+        called = autograd, ddp, groups, modules, streams, callsite, versions
+        compiler.never_trace(dynamo, __name__.rpartition(".")[0], *(m.__name__ for m in called))
 
 
 if hasattr(torch, "compile"):

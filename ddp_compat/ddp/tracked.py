@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..core import settings
 from ..core.findings import Finding, deliver
-from ..torch_api import autograd, ddp, groups, modules
+from ..torch_api import autograd, ddp, groups, modules, streams
 from . import checkin, drift_causes, mistakes, repair
 from .bypass import BypassDetector
 from .cast_log import CastLog
@@ -33,6 +33,7 @@ class TrackedDDP:
         self.bypass = BypassDetector()
         self.comm_hook = ddp.recorded_comm_hook(wrapper)
         self.unshared_change: Optional[Finding] = None  # one to whose repair not every rank came
+        self.stream = streams.current(self.model.first.device)  # of training, at the last check-in
         self._sends_buffers = sends_buffers
         self._collectives_at_arming: Optional[int] = None
         self._follow_reducer(wrapper, is_replacement=False)
@@ -253,8 +254,11 @@ class TrackedDDP:
             self._buckets_unsettled = False
         self.step.end_backward(reduced=True)
         if shared:
-            self.peers.count_shared_step(self.model.first.device)
-            if due and not groups.is_capturing(self.model.first.device):
+            device = self.model.first.device
+            self.peers.count_shared_step(device)
+            # NCCL has all ranks capture a collective or none, so all skip this check-in or none.
+            if due and not streams.is_capturing(device):
+                self.stream = streams.current(device)
                 self._check_in(wrapper)
         return True
 

@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
+from . import streams
 
 _init_method: Optional[str] = None  # of the default group
 
@@ -82,7 +83,7 @@ def join_manager() -> Any:
 def connect(host: str, port: int, timeout: datetime.timedelta) -> Any:
     """Return a further client of a TCP store that is already running."""
     client: Any = dist.TCPStore
-    if "use_libuv" in client.__init__.__doc__:  # Windows builds lack it, and a client needs none
+    if "use_libuv" in str(client.__init__.__doc__):  # Windows lacks it, and a client needs none
         return client(host, port, 1, False, timeout, use_libuv=False)
     try:
         return client(host, port, 1, False, timeout)
@@ -92,7 +93,7 @@ def connect(host: str, port: int, timeout: datetime.timedelta) -> Any:
 
 def gather_numbers(group: Any, numbers: Sequence[int], device: torch.device) -> List[List[int]]:
     """Return every rank's value for each number, with one all-reduce of one tensor."""
-    with _reading_from(device):
+    with streams.reading_from(device):
         table = torch.zeros(len(numbers), group.size(), dtype=torch.int64, device="cpu")
         table[:, group.rank()] = torch.tensor(list(map(int, numbers)), device="cpu")
         table = table.to(device)
@@ -101,18 +102,6 @@ def gather_numbers(group: Any, numbers: Sequence[int], device: torch.device) -> 
                 group.allreduce([table]).wait()
         rows: List[List[int]] = table.tolist()
     return rows
-
-
-def wait_for_device(device: torch.device) -> None:
-    """Return once the work that is queued on the device's current stream is done."""
-    if device.type != "cpu" and not is_capturing(device):
-        with _reading_from(device):
-            torch.zeros(1, device=device).item()
-
-
-def is_capturing(device: torch.device) -> bool:
-    """Return whether a CUDA graph is being captured, so that nothing can be read from the GPU."""
-    return device.type == "cuda" and getattr(torch.cuda, "is_current_stream_capturing", bool)()
 
 
 @contextlib.contextmanager
@@ -125,14 +114,3 @@ def _unprofiled() -> Iterator[None]:
         yield
     finally:
         enable(True)
-
-
-@contextlib.contextmanager
-def _reading_from(device: torch.device) -> Iterator[None]:
-    """A script that has CUDA refuse to synchronise means its own code, not ours."""
-    mode = getattr(torch.cuda, "get_sync_debug_mode", int)() if device.type == "cuda" else 0
-    with contextlib.ExitStack() as restore:
-        if mode:
-            torch.cuda.set_sync_debug_mode(0)
-            restore.callback(torch.cuda.set_sync_debug_mode, mode)
-        yield

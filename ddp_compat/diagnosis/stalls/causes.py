@@ -5,7 +5,7 @@ from typing import Callable, Dict, List, NamedTuple, Optional
 
 from ...core.messages import ranks_text
 from .position import Position
-from .waits import BACKWARD, FORWARD, GPU, NOTHING, REPAIR
+from .waits import BACKWARD, CHECK_IN, FORWARD, GPU, NOTHING, REPAIR
 
 _ABOUT_THE_RANK = re.compile(r"rank|is_main|master|primary", re.I)
 _TRUE_ON_EVERY_RANK = re.compile(
@@ -25,7 +25,9 @@ class Cause(NamedTuple):
 
 class _Evidence:
     def __init__(self, positions: Dict[int, Optional[Position]]) -> None:
-        self.known = {rank: position for rank, position in positions.items() if position}
+        known = {rank: position for rank, position in positions.items() if position}
+        fewest = min((position.steps for position in known.values()), default=0)
+        self.known = {rank: _where_the_gpu_is(position, fewest) for rank, position in known.items()}
         self.silent = [rank for rank in positions if rank not in self.known]
         self.stepping = self.ranks(_is_in_a_step)
         self.in_step = self.known[self.stepping[0]] if self.stepping else None
@@ -48,6 +50,15 @@ class _Evidence:
     def is_in_training_loop(self, position: Position) -> bool:
         loops = self.in_step.loops() if self.in_step else []
         return bool(loops) and loops[0] in position.loops()
+
+
+def _where_the_gpu_is(position: Position, fewest_steps: int) -> Position:
+    """Under nccl the host runs ahead, while its GPU is in the first step that a rank has missed."""
+    ahead = position.steps + (position.waiting_in == CHECK_IN) - fewest_steps
+    if position.waiting_in not in (GPU, CHECK_IN) or ahead < 1:
+        return position
+    passes = position.training_passes - ahead + 1
+    return position._replace(waiting_in=BACKWARD, steps=fewest_steps, training_passes=passes)
 
 
 def _is_in_a_step(position: Position) -> bool:

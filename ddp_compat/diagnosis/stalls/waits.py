@@ -4,9 +4,7 @@ import linecache
 import re
 import time
 from types import FrameType
-from typing import Any, List, NamedTuple, Optional, Tuple
-
-import torch
+from typing import NamedTuple, Optional, Tuple
 
 from ...core.callsite import line_of, module_of, stack, user_frame
 from ...ddp import meeting, peers, taps
@@ -16,6 +14,7 @@ FORWARD = "forward"
 BACKWARD = "backward"
 GPU = "the GPU"
 REPAIR = "a repair"
+CHECK_IN = "a check-in"
 
 _WAIT_ON_WORK = re.compile(r"\.wait\(\s*\)")
 
@@ -43,7 +42,7 @@ def _wait_in_torch(innermost: FrameType) -> Tuple[str, Optional[FrameType]]:
     for frame in stack(innermost):
         module, function = module_of(frame), frame.f_code.co_name
         if module in (meeting.__name__, peers.__name__):
-            return REPAIR if module == meeting.__name__ else "a check-in", frame
+            return REPAIR if module == meeting.__name__ else CHECK_IN, frame
         if module == "torch.distributed.distributed_c10d" and not function.startswith("_"):
             return function, frame
         if module == "torch.autograd" and function == "backward" and _backward_may_wait():
@@ -60,20 +59,3 @@ def _wait_in_torch(innermost: FrameType) -> Tuple[str, Optional[FrameType]]:
 def _backward_may_wait() -> bool:
     wrappers = list(taps.tracked.values())
     return not wrappers or any(one.step.is_armed() for one in wrappers)
-
-
-class GpuProgress:
-    """nccl only queues a collective, so a rank waits wherever it next reads from the GPU."""
-
-    def __init__(self) -> None:
-        self._markers: List[Any] = []
-        self._since = 0.0
-
-    def stuck_for(self) -> float:
-        """Return for how long the GPU has not reached a marker that an earlier call queued."""
-        if all(marker.query() for marker in self._markers):
-            devices = {one.model.first.device for one in list(taps.tracked.values())}
-            gpus = [device for device in devices if device.type == "cuda"]
-            self._markers = [torch.cuda.default_stream(gpu).record_event() for gpu in gpus]
-            self._since = time.monotonic()
-        return time.monotonic() - self._since

@@ -23,12 +23,14 @@ from ...ddp.store import STORE_ERRORS
 from ...launch.address import Address, Unusable, resolve
 from ...torch_api import groups
 from . import table
+from .gpu_progress import GpuProgress
 from .loaders import LoaderWatcher
 from .notes import StallNotes
 from .position import Position
-from .waits import GPU, NOTHING, REPAIR, GpuProgress, Wait, wait_of
+from .waits import GPU, NOTHING, REPAIR, Wait, wait_of
 
 _POST_AFTER = 0.75  # of the patience, so that positions are there when the first rank reads them
+_GPU_AFTER = 0.25  # a marker is queued after this much, and is overdue after as much again
 _READS = 4
 # A rank that is busy, and not waiting, posts this often in this many patiences: an hour.
 _BUSY_POSTS, _BUSY_PERIOD = 2, 12
@@ -44,10 +46,12 @@ def start(arguments: Optional[Dict[str, Any]], ledger: Ledger) -> None:
     with contextlib.suppress(Unusable, ValueError):
         address = None if arguments is None else resolve(arguments)
     if dist.is_initialized() and dist.get_world_size() > 1:
-        same_ledger = _watchdog is not None and _watchdog.ledger is ledger
-        loaders = _watchdog.loaders if _watchdog and same_ledger else LoaderWatcher(ledger)
+        if _watchdog is not None and _watchdog.ledger is ledger:
+            loaders, gpu = _watchdog.loaders, _watchdog.gpu
+        else:
+            loaders, gpu = LoaderWatcher(ledger), GpuProgress(ledger)
         notes = StallNotes(address, dist.get_rank(), dist.get_world_size())
-        _watchdog = _Watchdog(notes, loaders, ledger)
+        _watchdog = _Watchdog(notes, loaders, gpu, ledger)
         ledger.on_undo(stop)
         _watchdog.start()
 
@@ -62,15 +66,16 @@ def stop() -> None:
 
 
 class _Watchdog(threading.Thread):
-    def __init__(self, notes: StallNotes, loaders: LoaderWatcher, ledger: Ledger) -> None:
+    def __init__(
+        self, notes: StallNotes, loaders: LoaderWatcher, gpu: GpuProgress, ledger: Ledger
+    ) -> None:
         super().__init__(name="ddp_compat stall", daemon=True)
         self.stopped = threading.Event()
-        self.loaders, self.ledger = loaders, ledger
+        self.loaders, self.gpu, self.ledger = loaders, gpu, ledger
         self._notes = notes
         self._patience = settings.wait_seconds(settings.TRAINING_WAIT)
         self._interval = min(max(self._patience / 20, 0.05), 5)
         self._starter = threading.get_ident()
-        self._gpu = GpuProgress()
         self._busy_posts: Deque[float] = collections.deque(maxlen=_BUSY_POSTS)
         self._posted: Optional[Position] = None
         self._reported = False
@@ -101,16 +106,20 @@ class _Watchdog(threading.Thread):
         return next(frames[thread] for thread in threads if thread in frames)
 
     def _move_on(self) -> None:
-        posted, self._posted, self._reported = self._posted, None, False
-        if posted is not None:
-            self._notes.withdraw()
+        posted, self._reported = self._posted, False
+        # A rank gives up on a repair just as the others, who wait as long, come to read its note.
+        if posted is None or (posted.waiting_in, posted.steps) == (REPAIR, taps.steps_finished):
+            return
+        self._posted = None
+        self._notes.withdraw()
 
     def _stay(self, waiting_in: str, seconds: float) -> None:
-        if seconds < self._patience * _POST_AFTER or self._reported:
+        if seconds < self._patience * _GPU_AFTER or self._reported:
             return
-        # Not sooner: a question to CUDA from this thread could spoil the capture of a graph.
-        if waiting_in == NOTHING and self._gpu.stuck_for() >= self._patience / 4:
+        if waiting_in == NOTHING and self.gpu.stuck_for() >= self._patience * _GPU_AFTER:
             waiting_in = GPU
+        if seconds < self._patience * _POST_AFTER:
+            return
         if self._posted is None or self._posted.waiting_in != waiting_in:
             if waiting_in == NOTHING and not self._may_post_while_busy():
                 return

@@ -154,6 +154,13 @@ def test_nothing_is_claimed_beyond_the_evidence(waits, kind):
     assert finding.kind == kind and bool(finding.fix) == (kind != "stall")
 
 
+@pytest.mark.parametrize("wait, steps", [("the GPU", 8), ("the GPU", 30), ("a check-in", 7)])
+def test_under_nccl_the_host_is_ahead_of_the_step_that_is_stuck(wait, steps):
+    ahead = Position(steps, wait, "train.py:9", training_passes=max(steps, 8))
+    skipped = Position(7, "barrier", "train.py:20", training_passes=8)
+    assert describe({0: ahead, 1: skipped}, 300, reporter=0).kind == "skipped-backward"
+
+
 def test_a_note_that_is_no_position_is_no_answer():
     note = Position(7, "back\x1bward", "train.py:9")._asdict()
     assert Position.from_note(note).waiting_in == "back ward"
