@@ -7,6 +7,7 @@ HERE = pathlib.Path(__file__).parent
 INIT = (HERE / "ddp_compat" / "__init__.py").read_text(encoding="utf-8")
 # The tests of local-rank use these. On Python 3.6, hydra installs and then stops pytest.
 PARSERS = ["absl-py", "click", "fire", "hydra-core; python_version >= '3.8'", "typer"]
+NINJA = "ninja; python_version >= '3.10'"  # it builds the tests' fake GPU
 
 setup(
     name="ddp_compat",
@@ -23,7 +24,7 @@ setup(
     python_requires=">=3.6",
     # No bound on torch: whichever one the user has must satisfy pip, pre-releases included.
     install_requires=["torch", "wrapt>=1.14", "packaging>=20"],
-    extras_require={"test": ["pytest", "pytest-xdist", "numpy", *PARSERS]},
+    extras_require={"test": ["pytest", "pytest-xdist", "numpy", *PARSERS, NINJA]},
     entry_points={"console_scripts": ["ddp-compat = ddp_compat.cli.main:main"]},
     classifiers=[
         "Programming Language :: Python :: 3",

@@ -1,6 +1,14 @@
 import pytest
+import torch
 
 pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for count in (mark.args[0] for mark in item.iter_markers("gpus")):
+            if torch.cuda.device_count() < count:
+                item.add_marker(pytest.mark.skip(reason=f"needs {count} GPUs"))
 
 
 @pytest.fixture

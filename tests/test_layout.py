@@ -72,4 +72,5 @@ def test_the_core_imports_torch_only_to_read_its_version():
 
 def test_the_tests_mirror_the_packages():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert {path.parent.name for path in ROOT.glob("tests/*/__init__.py")} == packages | {"support"}
+    folders = {path.parent.name for path in ROOT.glob("tests/*/__init__.py")}
+    assert folders == packages | {"support", "device"}

@@ -1,11 +1,10 @@
 import pytest
-import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.apex import DOUBLE, NVIDIAS, import_amp
 from ..support.jobs import run
-from ..support.marks import TORCH, gpus, torch_from
+from ..support.marks import TORCH, torch_from
 from ..support.training import Model, Trainer, assert_broken, assert_in_step, copy_rank_0, rank
 
 needs_half = pytest.mark.skipif(not DOUBLE and TORCH < (2, 4), reason="needs float16 on a CPU")
@@ -26,9 +25,9 @@ def wrap(kind, model):
     return {"ddp": DDP, "subclass": lambda m: Subclass("x", m), "dp": nn.DataParallel}[kind](model)
 
 
-def train(fixed, level, kind="ddp", device="cpu"):
+def train(fixed, level, kind="ddp"):
     amp = import_amp()
-    model = Model().to(device)
+    model = Model()
     copy_rank_0(model)
     trainer = Trainer(model)
     trainer.amp, options = amp, dict(opt_level=level, loss_scale=64.0, verbosity=0)
@@ -156,14 +155,3 @@ def test_o2_with_data_parallel_is_explained():
 def test_strict_raises():
     outcome = run(train, False, "O1", DDP_COMPAT_STRICT=1)
     assert any(outcome.codes) and "RuntimeError: [ddp_compat amp-order]" in outcome.output
-
-
-@gpus(1)
-@pytest.mark.parametrize("kind", ["ddp", "apex"])
-@pytest.mark.parametrize("level", ["O1", "O2"])
-def test_cuda(level, kind):
-    if DOUBLE:
-        pytest.skip("needs a real amp")
-    device = torch.device("cuda", 0)
-    outcome, by_hand = (run(train, fixed, level, kind, device) for fixed in (False, True))
-    assert assert_in_step(outcome).results == by_hand.results

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
-from ..support.marks import case, gpus, torch_from
+from ..support.marks import case, torch_from
 from ..support.training import (
     DIVERGES,
     Model,
@@ -20,8 +20,8 @@ from ..support.training import (
 )
 
 
-def last_rank_errs(mistake, before=20, device="cpu"):
-    trainer = Trainer(DDP(Model().to(device))).train(before)
+def last_rank_errs(mistake, before=20):
+    trainer = Trainer(DDP(Model())).train(before)
     if rank() == dist.get_world_size() - 1:
         if mistake == "checkpoint":
             trainer.model.module.head.load_state_dict(nn.Linear(5, 2).state_dict())
@@ -194,8 +194,3 @@ def test_strict_raises_on_every_rank():
 
 def test_disabled():
     assert run(last_rank_errs, "scheduler", DDP_COMPAT_DISABLE="drift").messages == []
-
-
-@gpus(1)
-def test_cuda():
-    assert run(last_rank_errs, "checkpoint", 20, torch.device("cuda", 0)).said("head.weight")

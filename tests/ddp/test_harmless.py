@@ -215,7 +215,8 @@ def stage(me, wrappers):
     import ddp_compat  # noqa: F401
 
     address = "file://" + os.path.abspath(f"stage{wrappers}")
-    dist.init_process_group("gloo", address, rank=me, world_size=2)
+    # Unnamed, the groups of torch 1.1 are numbered by what each process did earlier.
+    dist.init_process_group("gloo", address, rank=me, world_size=2, group_name="stage")
     trainers = [Trainer(DDP(Model())) for _ in range(wrappers)]
     if me == 0:
         trainers[-1].model.half().float()

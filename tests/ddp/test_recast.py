@@ -10,8 +10,9 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.utils.checkpoint import checkpoint
 
+from ..support.devices import device
 from ..support.jobs import run
-from ..support.marks import TORCH, case, gpus, torch_from
+from ..support.marks import TORCH, case, torch_from
 from ..support.training import (
     DIVERGES,
     UNFINISHED,
@@ -41,7 +42,7 @@ CASTS = {
     "bfloat16": lambda outer, inner: outer.bfloat16().float(),
     "double": lambda outer, inner: outer.double(),
     "data": lambda outer, inner: through_data(inner),
-    "gpu": lambda outer, inner: outer.cpu().cuda(),
+    "host": lambda outer, inner: outer.cpu().to(device()),
 }
 
 
@@ -432,17 +433,3 @@ def deleted_model_is_freed():
 
 def test_deleted_model_is_freed():
     assert run(deleted_model_is_freed).results == [[True] * 3] * 2
-
-
-def on_gpu(fixed, cast, spread):
-    device = rank() if spread else 0
-    torch.cuda.set_device(device)
-    return Trainer(wrap_and_cast(fixed, cast, Model().cuda(), device_ids=[device])).train().record()
-
-
-@pytest.mark.parametrize("cast", ["half", "double", "gpu"])
-@pytest.mark.parametrize(
-    "backend", [pytest.param("gloo", marks=gpus(1)), pytest.param("nccl", marks=gpus(2))]
-)
-def test_cuda(backend, cast):
-    assert_as_if_fixed(on_gpu, cast, backend == "nccl", backend=backend)

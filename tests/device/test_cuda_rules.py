@@ -67,7 +67,7 @@ def test_a_repair_sends_no_optimizer_state_that_is_on_the_cpu():
 
 
 def stepper():
-    """A step that reads nothing from the device. The first three would: DDP rebuilds its buckets."""
+    """A step that reads nothing from the device, once DDP has rebuilt its buckets."""
     trainer = Trainer(DDP(Model(buffers=False)))
     inputs = trainer.batch()
 
@@ -143,5 +143,9 @@ def rank_0_stops_early(side_stream):
 
 @pytest.mark.parametrize("side_stream", [False, True])
 def test_a_rank_that_waits_at_a_read_is_in_the_step_before(setup, side_stream):
-    outcome = run(rank_0_stops_early, side_stream, until=r"stall\].*\n(  .*\n)+", DDP_COMPAT_WAIT_SECONDS=4)
-    assert outcome.said("backward" if setup == "gloo" else "the GPU", "Rank 0 left the training loop")
+    outcome = run(
+        rank_0_stops_early, side_stream, until=r"stall\].*\n(  .*\n)+", DDP_COMPAT_WAIT_SECONDS=4
+    )
+    assert outcome.said(
+        "backward" if setup == "gloo" else "the GPU", "Rank 0 left the training loop"
+    )

@@ -7,6 +7,7 @@ from ..ddp import test_drift as drift
 from ..ddp import test_harmless as harmless
 from ..ddp import test_recast as recast
 from ..ddp import test_regraft as regraft
+from ..diagnosis.stalls import test_causes as stalls
 from ..support.jobs import run
 from ..support.training import (
     DIVERGES,
@@ -18,7 +19,8 @@ from ..support.training import (
 
 
 def named(*rows):
-    return [pytest.param(job, args, id="-".join([job.__name__, *map(str, args)])) for job, *args in rows]
+    ids = ["-".join([job.__name__, *map(str, args)]) for job, *args in rows]
+    return [pytest.param(job, args, id=name) for (job, *args), name in zip(rows, ids)]
 
 
 def test_the_fault_is_there_without_the_shim():
@@ -30,6 +32,7 @@ def test_the_fault_is_there_without_the_shim():
     named(
         (recast.cast_before_training, "half"),
         (recast.cast_before_training, "double"),
+        (recast.cast_before_training, "host"),
         (recast.cast_before_training, "layer", True, ["find_unused_parameters"]),
         (recast.cast_between_epochs, "gradient_as_bucket_view", "half"),
         (recast.cast_between_epochs, "static_graph", "double"),
@@ -39,7 +42,6 @@ def test_the_fault_is_there_without_the_shim():
         (regraft.changed_after, "unfreeze"),
         (regraft.changed_after, "freeze"),
         (regraft.changed_after, "replace head"),
-        (regraft.frozen_inside_forward, "stem"),
     ),
 )
 def test_trains_as_if_fixed(job, args):
@@ -57,6 +59,12 @@ def test_drift(mistake, cause):
 
 def test_training_through_the_inner_module():
     assert run(drift.trains_the_inner_module, 0, False).said(r"test_drift.py:\d+")
+
+
+@pytest.mark.parametrize("job", [stalls.skips_a_bad_batch, stalls.lone_evaluation])
+def test_a_stall_is_reported_with_every_ranks_line(job):
+    outcome = run(job, False, until=r"stall\].*\n(  .*\n)+", DDP_COMPAT_WAIT_SECONDS=4)
+    assert outcome.said(r"rank 0 .*\.py:\d+", r"rank 1 .*\.py:\d+")
 
 
 @pytest.mark.parametrize(

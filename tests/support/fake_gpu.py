@@ -15,6 +15,7 @@ from torch._C._distributed_c10d import _create_work_from_future
 
 NAME = "fakegpu"
 _kernels = torch.library.Library("fake_gpu", "FRAGMENT")
+_autocast = [torch.library.Library(name, "IMPL", "AutocastPrivateUse1") for name in ("_", "aten")]
 _graph = None  # the one that is being captured
 _sync_debug_mode = 0
 queues_collectives = False  # as NCCL does; otherwise the host waits in each
@@ -150,12 +151,21 @@ class Group(dist.ProcessGroup):
         return self._gloo.barrier()
 
 
+def _linear_under_autocast(*tensors):
+    with torch.autocast(NAME, enabled=False):
+        return torch.nn.functional.linear(*(tensor.half() for tensor in tensors))
+
+
 def install():
     """Register the device, and a back end of the same name."""
     torch.ops.load_library(os.environ["TEST_FAKE_GPU"])
     _kernels.impl("before_read", _before_read, "CompositeExplicitAutograd")
-    setup = torch.utils.backend_registration._setup_privateuseone_for_python_backend
-    setup(NAME, sys.modules[__name__])
+    _autocast[0].fallback(torch.library.fallthrough_kernel)
+    _autocast[1].impl("linear", _linear_under_autocast)
+    torch.utils.rename_privateuse1_backend(NAME)
+    torch._register_device_module(NAME, sys.modules[__name__])
+    guard = torch.utils.backend_registration._DummyDeviceGuard()
+    torch._C._acc.register_python_privateuseone_device_guard(guard)
     dist.Backend.register_backend(NAME, Group, devices=[NAME])
     torch.cuda.CUDAGraph = CUDAGraph
     globals()["__name__"] = "torch." + NAME  # so that no frame here is taken for the user's

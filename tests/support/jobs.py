@@ -18,6 +18,7 @@ import traceback
 import torch
 import torch.distributed as dist
 
+from . import devices
 from .processes import TIMEOUT, environment, free_port, wait_until
 
 if sys.platform == "win32":
@@ -53,12 +54,16 @@ def _rank_main(function, args, folder, variables, shim, method, backend):
     log = os.open(os.path.join(folder, "log"), os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(log, stream)
+    if sys.platform != "win32":
+        os.setsid()  # so that its own children can be ended with it
     os.environ.clear()
     os.environ.update(variables)
     os.chdir(folder)
     torch.set_num_threads(1)
     rank, status = os.environ["TEST_RANK"], 1
     try:
+        if "TEST_DEVICE" in os.environ:
+            backend = devices.prepare(int(rank))
         if shim:
             import ddp_compat  # noqa: F401
         if method:
@@ -129,6 +134,9 @@ def run(
             codes = _codes(processes, folder)
         finally:
             for process in processes:
+                if sys.platform != "win32":
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(process.pid, 9)
                 if process.exitcode is None:
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(process.pid, 9)

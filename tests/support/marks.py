@@ -14,10 +14,7 @@ def case(*values, since):
     return pytest.param(*values, marks=torch_from(*since))
 
 
-def gpus(count):
-    return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPUs")
-
-
+gpus = pytest.mark.gpus  # takes their number; conftest.py skips the test where there are fewer
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or fork")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 torchscript = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="needs TorchScript")

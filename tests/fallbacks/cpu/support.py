@@ -11,7 +11,7 @@ from tests.support.marks import TORCH, torch_from
 
 needs_rehearsal = torch_from(1, 13)
 # What CUDA's autocast gives by default. An old CPU autocast has only bfloat16.
-HALF = torch.float16 if TORCH >= (2, 4) else getattr(torch, "bfloat16", None)
+HALF = torch.float16 if TORCH >= (2, 3) else getattr(torch, "bfloat16", None)
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 
 
