@@ -55,7 +55,7 @@ def broadcast_optimizer_state(wrapper: Any, peers: Peers, parameters: Sequence[T
         for optimizer in optimizers.live()
         for at, parameter in enumerate(parameters)
         for key, value in dict(optimizer.state.get(parameter, {})).items()
-        if isinstance(value, Tensor) and value.device == parameter.device and not value.is_sparse
+        if isinstance(value, Tensor) and not value.is_sparse
     ]
     # They do not match under a sharded optimizer, which keeps the ranks equal by itself.
     if peers.all_agree([layout for layout, _ in states], parameters[0].device) and states:

@@ -265,7 +265,7 @@ class TrackedDDP:
     def _hook_communicated(self, wrapper: Any) -> bool:
         """A communication hook may skip the other ranks, which are then free to be anywhere."""
         if self._collectives_at_arming is None or self.peers.size == 1:
-            return True
+            return self.peers.size == 1 or self._averages_gradients()  # there is no count to go by
         communicated = (
             groups.collectives_issued(wrapper.process_group) != self._collectives_at_arming
         )
@@ -293,8 +293,7 @@ class TrackedDDP:
             casts.losses,
             len(aside) and checksum(aside),
         )
-        can_tell = self._averages_gradients() or self._collectives_at_arming is not None
-        if can_tell and self.peers.size > 1:
+        if self.peers.size > 1:
             with watching_for_drift:
                 with_gradients = not self._averages_gradients()
                 mine = self.drift.add_to(mine, trained, self.model.untrained, with_gradients)

@@ -41,15 +41,21 @@ def test_it_is_a_device(like_nccl):
 
 
 def counts_checkpointed_steps():
+    """The count as the inner pass has just ended, and as the outer one has."""
     from ddp_compat.ddp import taps
 
-    Trainer(DDP(Checkpointed(buffers=False))).train(5)
-    return taps.steps_finished
+    trainer, counts = Trainer(DDP(Checkpointed(buffers=False))), []
+    for _ in range(3):
+        inputs = trainer.batch().requires_grad_()
+        inputs.register_hook(lambda _: counts.append(taps.steps_finished))
+        trainer.model(inputs).sum().backward()
+        counts.append(taps.steps_finished)
+    return counts
 
 
 @one_rank
 def test_a_pass_inside_a_pass_is_no_step():
-    assert run(counts_checkpointed_steps, ranks=1).results == [5]
+    assert run(counts_checkpointed_steps, ranks=1).results == [[0, 1, 1, 2, 2, 3]]
 
 
 def rank_0_casts_under_adam():
@@ -95,7 +101,7 @@ RANKS = pytest.mark.parametrize("ranks", [pytest.param(1, marks=one_rank), 2])
 
 @RANKS
 def test_a_script_that_forbids_reads(like_nccl, ranks):
-    assert_untouched(forbids_reads, ranks=ranks, DDP_COMPAT_STRICT=1)
+    assert_untouched(forbids_reads, ranks=ranks, DDP_COMPAT_STRICT=1, DDP_COMPAT_ENABLE="check")
 
 
 def on_a_side_stream():

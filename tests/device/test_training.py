@@ -77,6 +77,7 @@ def test_a_stall_is_reported_with_every_ranks_line(job):
         correct.each_rank_uses_other_parameters,
         correct.accumulates_unevenly,
         correct.uneven_inputs_under_join,
+        correct.local_sgd,  # the fake back end, like MPI, does not count its collectives
         harmless.ignored_layer_gets_a_new_name,
         harmless.average_kept_on_rank_0,
         harmless.shards,

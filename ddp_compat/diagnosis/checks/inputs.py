@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ...core.arguments import Args, Call, Kwargs
 from ...core.findings import WARNED, Finding, deliver
 from ...core.ledger import Ledger
-from ...torch_api import compiler, groups
+from ...torch_api import compiler, groups, streams
 
 _COMPARED = 3  # passes in a row
 _GIVE_UP = 12  # inputs that never change are a benchmark's, or a whole graph
@@ -56,9 +56,12 @@ def _describe(value: Any) -> Any:
     if type(value) is torch.Tensor and value.layout == torch.strided:
         if getattr(value, "is_nested", False) or value.device.type == "meta":
             raise _Opaque
+        if streams.is_capturing(value.device):
+            raise _Opaque
         flat = value.detach().reshape(-1)
         # The sum tells apart inputs that are mostly padding, which the sample may not.
-        return list(value.shape), flat[:: len(flat) // _SAMPLED + 1].tolist(), flat.sum().item()
+        with streams.reading_from(value.device):
+            return list(value.shape), flat[:: len(flat) // _SAMPLED + 1].tolist(), flat.sum().item()
     if isinstance(value, Mapping):
         return [(str(key), _describe(item)) for key, item in value.items()]
     if isinstance(value, (list, tuple)):
@@ -74,7 +77,7 @@ def _digest(value: Any) -> str:
 
 def _compare(group: Any, digests: List[str]) -> None:
     ranks, store = groups.global_ranks(group), groups.default_store()
-    if store is None or ranks is None or len(ranks) < 2:
+    if ranks is None or len(ranks) < 2:
         return
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # the launcher's store outlives one
     key = "ddp_compat/inputs/" + _digest([attempt, ranks, digests])
