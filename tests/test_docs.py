@@ -11,12 +11,22 @@ from ddp_compat.patches import GROUPS, PATCHES
 from .support.processes import ROOT, python, shimmed, succeeds
 
 NAMES = [patch.name for patch in PATCHES]
+PAGES = ["README.rst", *sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("docs/**/*.rst"))]
 
 
 def section_titles():
     pages = [page.read_text(encoding="utf-8") for page in ROOT.glob("docs/**/*.rst")]
     titles = re.findall(r"^(\S.*)\n([-=~^\"])\2{2,}$", "\n".join(pages), re.M)
     return {title.strip("`") for title, _ in titles}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_page_parses_and_its_links_lead_somewhere(page):
+    core, page = pytest.importorskip("docutils.core"), ROOT / page
+    text = page.read_text(encoding="utf-8")
+    core.publish_doctree(text, settings_overrides={"halt_level": 2, "syntax_highlight": "none"})
+    targets = re.findall(r"<([\w./-]+)(?:#[\w-]+)?>`_", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_each_patch_has_a_section():

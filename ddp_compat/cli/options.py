@@ -50,7 +50,10 @@ def _parser() -> _Parser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    for flag, text in (("--enable", "patches to turn on"), ("--disable", "patches to turn off")):
+    for flag, text in (
+        ("--enable", "patches to turn on"),
+        ("--disable", "patches to turn off, or all"),
+    ):
         add(flag, action="append", default=[], metavar="NAMES", help=text + ", with commas")
     for name in ("cpu", "legacy", "check"):
         add("--" + name, dest="enable", action="append_const", const=name, help=f"--enable {name}")
