@@ -109,6 +109,8 @@ def _function_and_binding(owner: "Any", name: str) -> "Tuple[Call, Any]":
         stored = next(vars(base)[name] for base in owner.__mro__ if name in vars(base))
         if isinstance(stored, classmethod):
             return stored.__func__, classmethod
+        if isinstance(stored, type(vars(dict)["fromkeys"])):  # a class method that is written in C
+            return stored, classmethod
         if isinstance(stored, staticmethod) or not hasattr(stored, "__get__"):
             return function, staticmethod
     return function, None

@@ -115,6 +115,8 @@ class _SamplerInit:
 
     def __get__(self, instance: Any, owner: Any) -> Any:
         sampler: Any = torch.utils.data.Sampler
+        if isinstance(instance, type):  # as the inspect of Python 3.13 binds it to a class
+            return super(sampler, instance).__init__.__get__(instance, owner)
         following: Any = super(sampler, owner).__init__
         inspected = sys._getframe(1).f_globals.get("__name__") == "inspect"
         looked_at = instance is None and (owner is not sampler or inspected)

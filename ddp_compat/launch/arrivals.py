@@ -34,7 +34,7 @@ def describe(address: Address, backend: str, connections_per_rank: int) -> Tuple
         count = len(known) if address.rank in in_file else None
     elif not address.is_listening():
         return _nothing_listens(address, master_is_here=0 in known)
-    elif not torchrun_hosts_the_store():  # or the launchers would be counted too
+    elif not torchrun_hosts_the_store(address.host, address.port):  # it would be counted too
         if 0 in known or _is_loopback(address.host):
             count = _ranks_connected_to(address.port, connections_per_rank)
         known.add(0)
@@ -52,7 +52,7 @@ def describe(address: Address, backend: str, connections_per_rank: int) -> Tuple
 
 
 def _nothing_listens(address: Address, master_is_here: bool) -> Tuple[str, str]:
-    if torchrun_hosts_the_store():
+    if torchrun_hosts_the_store(address.host, address.port):
         return (
             f"Nothing answers at {address}. Under torchrun the launcher hosts the store, and rank 0"
             " opens no port of its own.",

@@ -5,6 +5,7 @@ from typing import Any, Optional
 
 from ..core.findings import EXPLAINED, Finding, deliver
 from ..core.ledger import Ledger
+from ..torch_api import builds
 
 
 class Unusable(Exception):
@@ -45,8 +46,11 @@ def number_in(name: str) -> Optional[int]:
         return None
 
 
-def torchrun_hosts_the_store() -> bool:
-    """Return whether the store is the launcher's, so that rank 0 opens none."""
+def torchrun_hosts_the_store(host: str, port: int) -> bool:
+    """Return whether a store at this address is left to the launcher, so that rank 0 opens none."""
+    serves = builds.launchers_store_test()
+    if serves is not None:
+        return bool(serves(host, port))
     return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 

@@ -78,7 +78,7 @@ def _spawned_ranks_overlap(address: Address) -> bool:
     """
     launched_rank, launched_size = number_in("ROLE_RANK"), number_in("ROLE_WORLD_SIZE")
     return (
-        torchrun_hosts_the_store()  # so there is only one store
+        torchrun_hosts_the_store(address.host, address.port)  # so there is only one store
         and not address.path
         and 1 < address.world_size <= (launched_size or 0)
         and address.rank != launched_rank

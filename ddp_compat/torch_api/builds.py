@@ -4,7 +4,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Optional
+    from typing import Any, Optional
 
 
 def with_distributed() -> "Optional[str]":
@@ -16,3 +16,8 @@ def with_distributed() -> "Optional[str]":
 def without_distributed() -> "Optional[str]":
     """Hold on a torch that lacks it."""
     return None if with_distributed() else "this torch has distributed support"
+
+
+def launchers_store_test() -> "Any":
+    """Return torch's test of whether an address is torchrun's. Older releases take any to be."""
+    return getattr(sys.modules.get("torch.distributed.rendezvous"), "_agent_store_serves", None)

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import os
 import sys
 from types import FrameType
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Tuple
@@ -115,6 +116,17 @@ def failed_state_dict(frames: Frames) -> Optional[Tuple[Any, Any]]:
     return (given["self"], given["state_dict"]) if given else None
 
 
-def file_being_loaded(frames: Frames) -> Any:
-    """Return the path or the file that ``torch.load`` was given, or None if it did not raise."""
-    return (_variables(frames, "torch.serialization", "load") or {}).get("f")
+NOT_A_ZIP = "is not in the zipfile format"  # torch 2.16 says so of an empty file too
+
+
+def path_being_loaded(frames: Frames) -> Any:
+    """Return the path of the existing file on which ``torch.load`` raised, or None."""
+    file = (_variables(frames, "torch.serialization", "load") or {}).get("f")
+    path = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
+    return path if isinstance(path, (str, os.PathLike)) and os.path.isfile(path) else None
+
+
+def has_old_format(path: Any) -> bool:
+    """Return whether the file begins as a bare pickle, as checkpoints did before torch 1.6."""
+    with open(path, "rb") as file:
+        return file.read(1) == b"\x80"

@@ -39,6 +39,15 @@ def classes():
     return Base, type("Derived", (Base,), {})
 
 
+def test_a_class_method_that_is_written_in_c_gets_its_class():
+    table, ledger = type("Table", (dict,), {}), Ledger()
+    ledger.wrap(table, "fromkeys", lambda original, args, kwargs: (args[0], original(*args)))
+    derived = type("Derived", (table,), {})
+    assert derived.fromkeys("a") == (derived, {"a": None})
+    ledger.undo()
+    assert "fromkeys" not in vars(table)
+
+
 def test_undo_in_either_order():
     for first_undone in (0, 1):
         owner, ledgers = types.SimpleNamespace(value=int), [Ledger(), Ledger()]

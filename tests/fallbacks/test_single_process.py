@@ -24,7 +24,7 @@ device = sys.argv[2]
 if sys.argv[1] != "none":
     assert dist.is_available() and not dist.is_initialized()
     dist.init_process_group(sys.argv[1])
-data = torch.randn(8, 2)
+data = torch.randn(8, 3, 2)
 sampler = torch.utils.data.distributed.DistributedSampler(data)
 norm = getattr(nn, sys.argv[3])(3)
 model = nn.Sequential(nn.Linear(2, 3), norm, nn.Linear(3, 1)).to(device)

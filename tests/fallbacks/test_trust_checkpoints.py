@@ -5,6 +5,7 @@ import pickle
 import pytest
 import torch
 
+from ..support import advice
 from ..support.jobs import alone, run
 from ..support.marks import torch_from
 
@@ -41,6 +42,17 @@ def explained(options):
 def test_no_group_turns_it_on_and_the_hint_says_why():
     outcome = run(explained, {}, ranks=1, store=None, DDP_COMPAT_ENABLE="legacy,check")
     assert outcome.said(r"checkpoints.py:\d+", "--enable trust-checkpoints", "run any code")
+
+
+def loads_the_old_format():
+    torch.save(torch.ones(1), "old.pt", _use_new_zipfile_serialization=False)
+    return torch.load("old.pt").item()
+
+
+def test_a_file_of_the_old_format_loads_or_is_named():
+    assert alone(loads_the_old_format, **TRUST) == 1
+    outcome = advice.explained(loads_the_old_format, ranks=1, store=None)
+    assert outcome.codes == [0] or outcome.said("format of torch 1.5", "--enable trust-checkpoints")
 
 
 def test_a_safe_load_gets_no_hint():

@@ -203,8 +203,12 @@ def test_names_the_back_ends_own_interface_variable(tmp_path, backend, named):
 
 @torch_from(1, 10)
 def test_a_port_of_the_scripts_own_under_torchrun():
-    outcome = start("tcp", [0], 2, until="waited.*\n", TORCHELASTIC_USE_AGENT_STORE=True)
-    assert outcome.said("the launcher hosts the store", "Pass no init_method")
+    variables = dict(TORCHELASTIC_USE_AGENT_STORE=True, TORCHELASTIC_RESTART_COUNT=0)
+    outcome = start("tcp", [0], 2, until="waited.*\n", **variables)
+    if hasattr(sys.modules["torch.distributed.rendezvous"], "_agent_store_serves"):
+        assert outcome.said("1 of 2 ranks have arrived")  # this torch lets rank 0 open the port
+    else:
+        assert outcome.said("the launcher hosts the store", "Pass no init_method")
 
 
 def store_on_a_build_without_libuv(patched):

@@ -123,9 +123,10 @@ def _not_contiguous(crash: Crash) -> Optional[CauseAndFix]:
 
 
 def _unfinished_checkpoint(crash: Crash) -> Optional[CauseAndFix]:
-    file = remains.file_being_loaded(crash.frames)
-    path = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
-    if not isinstance(path, (str, os.PathLike)) or _world_size() < 2 or not os.path.isfile(path):
+    path = remains.path_being_loaded(crash.frames)
+    if path is None or _world_size() < 2:
+        return None
+    if remains.NOT_A_ZIP in crash.text and remains.has_old_format(path):
         return None
     if abs(time.time() - os.path.getmtime(path)) > _FRESH_SECONDS:
         return None
@@ -148,7 +149,8 @@ ROWS = (
     KnownError("not-contiguous", "(has to|must) be (contiguous|non-overlapping)", _not_contiguous),
     KnownError(
         "unfinished-checkpoint",
-        "^(EOFError|FileNotFoundError)|PytorchStreamReader failed|unexpected EOF|was truncated",
+        "^(EOFError|FileNotFoundError)|PytorchStreamReader failed|unexpected EOF|was truncated"
+        rf"|ord\(\) expected a character|{remains.NOT_A_ZIP}",
         _unfinished_checkpoint,
     ),
 )

@@ -193,7 +193,7 @@ ROWS = (
     KnownError("models-differ", "same model across all ranks|appears not to match", _models_differ),
     KnownError(
         "nothing-to-train",
-        "DistributedDataParallel is not needed when a module",
+        r"DistributedDataParallel is not needed when a module|tensors.size\(\) > 0 .*reducer.cpp",
         (
             "The module that is being wrapped has no parameter that requires a gradient.",
             "Leave a frozen model, such as a teacher, unwrapped, and load the same weights on every"

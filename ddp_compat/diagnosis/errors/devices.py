@@ -24,7 +24,10 @@ _NOT_ON_GPU = (
     r"DistributedDataParallel device_ids and output_device arguments only work with"
     r"|SyncBatchNorm (layers only work with GPU|expected input tensor to be on GPU)"
 )
-_NO_NCCL = r"doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
+_NO_NCCL = (
+    r"doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
+    r"|nccl\w* requires at least one CUDA device"
+)
 # The line before the one that failed, and that line.
 _CHECKS_FOR_GPU = re.compile(
     r"\n\s*assert\s+(?!not\b).*(cuda\.(is_available|device_count)|\.is_cuda)"

@@ -11,7 +11,7 @@ from typing import Optional, Union
 
 from ...fallbacks.legacy import install, numpy_rows, python_rows, torch_rows
 from ...fallbacks.legacy.rows import Behaviour, Name, Table
-from ...torch_api import removed
+from ...torch_api import remains, removed
 from .known import CauseAndFix, Crash, KnownError
 
 _LEGACY = "python -m ddp_compat --legacy, or set DDP_COMPAT_ENABLE=legacy"
@@ -70,8 +70,14 @@ def _divided_index(crash: Crash) -> Optional[CauseAndFix]:
 def _needs_pickle(crash: Crash) -> Optional[CauseAndFix]:
     if any(map(removed.is_explicitly_safe_load, crash.frames)):
         return None
+    cause = "This file holds more than weights, which torch.load has refused since torch 2.6."
+    if remains.NOT_A_ZIP in crash.text:
+        path = remains.path_being_loaded(crash.frames)
+        if path is not None and not remains.has_old_format(path):
+            return None  # it is damaged, or still being written
+        cause = "This file has the format of torch 1.5 and earlier, which torch.load now refuses."
     return (
-        "This file holds more than weights, which torch.load has refused since torch 2.6.",
+        cause,
         "Unpickling a file lets it run any code. If you trust every file that this job loads, use"
         " python -m ddp_compat --enable trust-checkpoints, which --legacy does not include. Or pass"
         " weights_only=False to this call.",

@@ -118,7 +118,7 @@ class _Watchdog(threading.Thread):
             return
         if waiting_in == NOTHING and self.gpu.stuck_for() >= self._patience * _GPU_AFTER:
             waiting_in = GPU
-        if seconds < self._patience * _POST_AFTER:
+        if seconds < self._patience * _POST_AFTER and waiting_in != REPAIR:  # which is given up
             return
         if self._posted is None or self._posted.waiting_in != waiting_in:
             if waiting_in == NOTHING and not self._may_post_while_busy():

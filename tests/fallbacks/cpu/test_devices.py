@@ -363,7 +363,9 @@ def test_tracers_work():
         return torch.matmul(x, x) + torch.ones_like(x, device=x.device).cuda()
 
     x = torch.eye(1).cuda()
-    assert torch.fx.symbolic_trace(shifted)(x).item() == torch.jit.trace(shifted, x)(x).item() == 2
+    assert torch.fx.symbolic_trace(shifted)(x).item() == 2
+    if hasattr(torch.jit, "trace"):
+        assert torch.jit.trace(shifted, x)(x).item() == 2
 
 
 @torch_from(2, 1)
