@@ -113,8 +113,10 @@ class TrackedDDP:
         """Return the outputs to arm the reducer with, or None to leave it unarmed."""
         reviewed = self.step.end_forward()
         with watching_the_model:
-            if not reviewed or self._changes is not None or self.model.has_frozen():
-                self._review(wrapper)  # the forward pass itself may have frozen a layer
+            # The forward pass itself may have frozen a layer.
+            lacks_some = not wrapper.find_unused_parameters and self.model.has_frozen()
+            if lacks_some or not reviewed or self._changes is not None:
+                self._review(wrapper)
             if ddp.allows_unused(wrapper):
                 self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
         changes = self._pending_repair = self._changes
