@@ -115,12 +115,11 @@ class _SamplerInit:
 
     def __get__(self, instance: Any, owner: Any) -> Any:
         sampler: Any = torch.utils.data.Sampler
-        if isinstance(instance, type):  # as the inspect of Python 3.13 binds it to a class
-            return super(sampler, instance).__init__.__get__(instance, owner)
-        following: Any = super(sampler, owner).__init__
+        on_class = isinstance(instance, type)  # as the inspect of Python 3.13 binds it
+        following: Any = super(sampler, instance if on_class else owner).__init__
         inspected = sys._getframe(1).f_globals.get("__name__") == "inspect"
         looked_at = instance is None and (owner is not sampler or inspected)
-        if following is not object.__init__ or looked_at:
+        if following is not object.__init__ or looked_at or on_class:
             return following.__get__(instance, owner)
         return _sampler_init.__get__(instance, owner)
 
