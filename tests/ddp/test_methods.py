@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gc
+import time
 import weakref
 
 import pytest
@@ -297,6 +298,7 @@ def counts_its_collectives_with_the_profiler():
     trainer = Trainer(DDP(Model(buffers=False)))
     with torch.profiler.profile() as profile:
         trainer.train(5)
+        time.sleep(0.5)  # gloo's thread records the end of a collective after the wait for it
     return sorted(event.name for event in profile.events() if event.name.startswith("gloo:"))
 
 
