@@ -122,7 +122,8 @@ def ignored_parameters(wrapper: Any) -> List[Tensor]:
 
 def parameters_of_inner_wrappers(wrapper: Any) -> List[Tensor]:
     """Return the parameters of wrappers that are layers of this one's model."""
-    inner = [m for m in wrapper.module.modules() if isinstance(m, DistributedDataParallel)]
+    # isinstance would run Python code in abc, which dynamo 2.4 tries to compile and warns about.
+    inner = [m for m in wrapper.module.modules() if DistributedDataParallel in type(m).__mro__]
     return [parameter for layer in inner for parameter in layer.parameters()]
 
 
