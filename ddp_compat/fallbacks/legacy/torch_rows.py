@@ -161,7 +161,8 @@ _BEHAVIOURS = [
         ".tensors:subtract_subset",
     ),
     Behaviour(
-        r"arg(max|min)\(\): does not support bool|topk does not support bool",
+        r"(argmax|argmin|topk)(\(\):)? does not support bool"
+        r"|(argmax|argmin|topk)_\w+. not implemented for 'Bool'",
         _WERE_UINT8 + "which could be ranked.",
         "Use mask.byte().",
         _both("argmax argmin topk"),
