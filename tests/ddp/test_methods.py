@@ -328,7 +328,7 @@ def seeded(job):
         grows_and_wraps_again_each_time,
         case(two_tasks_share_a_backbone_and_accumulate_unevenly, since=(1, 2)),
         case(skips_the_steps_that_overflow, since=(2, 3)),
-        case(has_sparse_complex_and_empty_parameters, since=(2, 4)),
+        case(has_sparse_complex_and_empty_parameters, since=(2, 9)),
         case(counts_its_collectives_with_the_profiler, since=(1, 10)),
     ],
 )

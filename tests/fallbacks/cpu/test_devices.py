@@ -18,7 +18,7 @@ import torch.utils.data
 from torch import nn
 
 from tests.support.jobs import alone
-from tests.support.marks import gpus, torch_from, torchscript
+from tests.support.marks import TORCH, gpus, torch_from, torchscript
 
 from .support import needs_rehearsal, no_gpu, rehearse, rehearsed
 
@@ -360,7 +360,8 @@ def test_tracers_work():
     import torch.fx
 
     def shifted(x):
-        return torch.matmul(x, x) + torch.ones_like(x, device=x.device).cuda()
+        device = x.device if TORCH >= (2, 9) else "cuda"  # older releases cannot trace x.device
+        return torch.matmul(x, x) + torch.ones_like(x, device=device).cuda()
 
     x = torch.eye(1).cuda()
     assert torch.fx.symbolic_trace(shifted)(x).item() == 2

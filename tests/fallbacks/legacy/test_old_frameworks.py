@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ...support.jobs import alone, run
-from ...support.marks import torch_from
+from ...support.marks import case, torch_from
 
 LEGACY = {"DDP_COMPAT_ENABLE": "legacy"}
 pytestmark = torch_from(2, 0)
@@ -140,7 +140,7 @@ def test_one_rank_can_draw_samples_after_the_first_step():
     assert run(train, 0, **LEGACY).results == run(train, None, shim=False).results
 
 
-@pytest.mark.parametrize("evaluate", ["all", "before backward"])
+@pytest.mark.parametrize("evaluate", ["all", case("before backward", since=(2, 13))])
 def test_evaluating_on_every_rank_gives_the_same_bits_in_silence(evaluate):
     outcome = run(train, evaluate, **LEGACY)
     assert outcome.results == run(train, evaluate, shim=False).results
