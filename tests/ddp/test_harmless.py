@@ -14,7 +14,15 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
 from ..support.marks import case, posix, torch_from
-from ..support.training import Model, Trainer, assert_in_step, assert_untouched, rank, set_trainable
+from ..support.training import (
+    Model,
+    Trainer,
+    assert_in_step,
+    assert_untouched,
+    end_group,
+    rank,
+    set_trainable,
+)
 
 
 def ignored_layer_gets_a_new_name():
@@ -221,8 +229,8 @@ def stage(me, wrappers):
     if me == 0:
         trainers[-1].model.half().float()
     weights = [trainer.train().record()["weights"] for trainer in trainers]
-    dist.barrier()
-    dist.destroy_process_group()
+    del trainers
+    end_group()
     return weights
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.marks import case, torch_from
-from ..support.training import Model, Trainer, assert_untouched, rank, values
+from ..support.training import Model, Trainer, assert_untouched, end_group, rank, values
 
 
 def a_sharded_model_beside_a_wrapped_one():
@@ -156,8 +156,8 @@ def restarts_from_a_checkpoint_in_a_world_of_another_size():
             records.append(trainer.train(5).record())
             if me == 0:
                 torch.save(trainer.model.state_dict(), f"checkpoint{attempt}")
-            dist.barrier()
-            dist.destroy_process_group()
+            del trainer
+            end_group()
     return records
 
 

@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 from ..support.jobs import alone, run
 from ..support.marks import torch_from
 from ..support.processes import free_port
-from ..support.training import Model, Trainer, rank
+from ..support.training import Model, Trainer, end_group, rank
 
 
 class Counting:
@@ -127,8 +127,7 @@ def restarted_on_one_store():
 
     me, store = rank(), dist.FileStore("kept", 2)
     for attempt in range(2):
-        dist.barrier()
-        dist.destroy_process_group()
+        end_group()
         dist.init_process_group(
             "gloo", store=dist.PrefixStore(str(attempt), store), rank=me, world_size=2
         )

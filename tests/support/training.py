@@ -1,5 +1,6 @@
 """A small seeded model, a training loop that records itself, and what the promises mean."""
 
+import gc
 import re
 
 import torch
@@ -11,6 +12,16 @@ from .jobs import run
 
 def rank():
     return dist.get_rank() if dist.is_initialized() else 0
+
+
+def end_group():
+    """Delete the wrappers first: if a reducer outlives its group, stock gloo can deadlock.
+
+    The reducer then joins gloo's threads while it holds the GIL, which one of them may need.
+    """
+    gc.collect()
+    dist.barrier()
+    dist.destroy_process_group()
 
 
 class Model(nn.Module):
