@@ -117,9 +117,11 @@ class _SamplerInit:
         sampler: Any = torch.utils.data.Sampler
         on_class = isinstance(instance, type)  # as the inspect of Python 3.13 binds it
         following: Any = super(sampler, instance if on_class else owner).__init__
+        if on_class and following is object.__init__:
+            return None  # it then goes on as if the class had none
         inspected = sys._getframe(1).f_globals.get("__name__") == "inspect"
         looked_at = instance is None and (owner is not sampler or inspected)
-        if following is not object.__init__ or looked_at or on_class:
+        if following is not object.__init__ or looked_at:
             return following.__get__(instance, owner)
         return _sampler_init.__get__(instance, owner)
 
