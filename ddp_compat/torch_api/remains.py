@@ -94,12 +94,13 @@ def _graph(frames: Frames) -> Iterator[Any]:
 
 def collective(frames: Frames) -> Optional[str]:
     """Return the name of the function of ``torch.distributed`` that raised, if one did."""
-    return next((frame.f_code.co_name for frame in frames if module_of(frame) == _C10D), None)
+    names = (frame.f_code.co_name for frame in frames if module_of(frame) == _C10D)
+    return next((name for name in names if name != "wrapper"), None)  # torch 2.0's decorator
 
 
 def collective_arguments(frames: Frames) -> List[Any]:
     """Return the tensors that the collective was given, alone or in lists."""
-    values = (_variables(frames, _C10D) or {}).values()
+    values = (_variables(frames, _C10D, collective(frames)) or {}).values()
     flat = [each for value in values for each in (value if type(value) is list else [value])]
     return [each for each in flat if isinstance(each, sys.modules["torch"].Tensor)]
 

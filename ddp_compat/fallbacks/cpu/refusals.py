@@ -67,5 +67,5 @@ def _wrap_launch(kernel_type: type, ledger: Ledger) -> None:
     def launch(*_: Any) -> Any:
         raise refusal("A Triton kernel")
 
-    if hasattr(kernel_type, "run"):
-        ledger.wrap(kernel_type, "run", launch)
+    # In Triton 2.0 each kernel has a run of its own, which kernel[grid] looks up.
+    ledger.wrap(kernel_type, "run" if hasattr(kernel_type, "run") else "__getitem__", launch)
