@@ -25,6 +25,11 @@ def getargspec(func: Any) -> ArgSpec:
     return ArgSpec(*inspect.getfullargspec(func)[:4])
 
 
+def despite_annotations(original: Call, args: Args, kwargs: Kwargs) -> Call:
+    """Answer as our ``getargspec`` does, on a Python that still has its own."""
+    return partial(getargspec, *args, **kwargs)
+
+
 def gcd(a: Any, b: Any) -> Any:
     """Return the greatest common divisor, with the sign of ``b`` unless that is zero."""
     return gcd(b, a % b) if b else a

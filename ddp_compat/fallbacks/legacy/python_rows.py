@@ -1,5 +1,7 @@
 """This is the table of legacy-python: the standard library since 3.6, Pillow and PyYAML."""
 
+import sys
+
 from .rows import Behaviour, Name, Table, moved
 
 _ABCS = """
@@ -83,5 +85,15 @@ _BEHAVIOURS = [
         'Install "setuptools<81".',
     ),
 ]
+if sys.version_info < (3, 11):
+    _BEHAVIOURS.append(
+        Behaviour(
+            r"Function has keyword-only parameters or annotations",
+            "getargspec refuses annotations and keyword-only parameters, which torch has gained.",
+            "Use inspect.getfullargspec.",
+            "inspect:getargspec",
+            ".python_code:despite_annotations",
+        )
+    )
 
 TABLE = Table("legacy-python", _NAMES, _BEHAVIOURS)

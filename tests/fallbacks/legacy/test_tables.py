@@ -28,6 +28,8 @@ EXPECTED = {
     if not any(name in case for name in ABSENT)
 }
 LEGACY = "legacy-torch,legacy-numpy,legacy-python"
+# The docs list what torch 2.0 has no means to restore.
+NEED_2_4 = r"^attend|margin_ranking|binary_cross|BCELoss|\.(chunk|unbind)\(|view\(-1\)\[1\] ="
 
 
 def close(found, expected):
@@ -75,13 +77,15 @@ def restored():
 @torch_from(2, 0)
 @pytest.mark.parametrize("case", EXPECTED)
 def test_old_code_gives_the_recorded_value(restored, case):
-    ran, value, _ = restored[case]
-    assert ran and close(value, EXPECTED[case]), (value, EXPECTED[case])
+    ran, value, said = restored[case]
+    if not (ran and close(value, EXPECTED[case])):
+        assert TORCH < (2, 4) and re.search(NEED_2_4, case), (value, EXPECTED[case])
+        assert re.search("does not cover this use|wrote to the copy", " ".join(said))
 
 
 def test_code_that_runs_without_the_patches_gives_the_same_bits_in_silence(without, restored):
     running = [case for case in EXPECTED if without[case][0]]
-    assert running
+    assert running or TORCH >= (2, 16)  # which runs none of them
     assert {case: restored[case] for case in running} == {case: without[case] for case in running}
 
 
@@ -89,16 +93,18 @@ def test_code_that_runs_without_the_patches_gives_the_same_bits_in_silence(witho
 def test_a_crash_is_told_its_line_and_the_flag(without):
     crashes = {case: said for case, (ran, _, said) in without.items() if not ran}
     crashes.pop("byte - mask")  # its error is also that of uses which are not restored
+    if TORCH < (2, 1):  # torch's own message names the replacement, but not the function
+        crashes = {case: said for case, said in crashes.items() if "torch.symeig" not in case}
     told = r"\[ddp_compat legacy-\w+\] At \S*case\d+\.py:\d+: .* --legacy"
     assert len(crashes) > 40
     assert {case: said for case, said in crashes.items() if not re.match(told, "".join(said))} == {}
 
 
 @torch_from(2, 0)
-def test_strict_mode_raises_in_place_of_each_repair(without):
+def test_strict_mode_raises_in_place_of_each_repair(without, restored):
     strict = alone(attempt_each, list(EXPECTED), LEGACY, DDP_COMPAT_STRICT=1)
     raised = {case for case, (ran, error, _) in strict.items() if not ran and "strict" in error}
-    assert raised == {case for case, (ran, _, _) in without.items() if not ran}
+    assert raised == {case for case in EXPECTED if restored[case][0] and not without[case][0]}
 
 
 @torch_from(2, 13)
