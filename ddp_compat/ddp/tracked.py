@@ -183,6 +183,7 @@ class TrackedDDP:
         if changes is not None and changes.cast:
             self.hooks.relay([])
         elif was_cast:
+            self.unshared_change = None
             self.hooks.relay(self.model.trained_parameters)
             ddp.restore_after_round_trip(wrapper)
         if changes is not None and (was_cast or changes is not earlier):
@@ -236,6 +237,7 @@ class TrackedDDP:
         autograd.forget_accumulators(self.model.trained_parameters + trained)
         ddp.replace_reducer(wrapper, trained, self.comm_hook)
         self.model.start_from(wrapper, trained)
+        self.unshared_change = None
         self._follow_reducer(wrapper, is_replacement=True)
 
     def _follow_group(self, wrapper: Any) -> None:
@@ -245,7 +247,10 @@ class TrackedDDP:
 
     def _finish_step(self, wrapper: Any, under_join: bool) -> bool:
         self._follow_group(wrapper)
-        shared = not under_join and (self.comm_hook is None or self._hook_communicated(wrapper))
+        # After an unrepaired cast the reducer sends nothing, so the others may be anywhere.
+        cut_off = self.unshared_change is not None and self.unshared_change.patch == "recast"
+        shared = not (under_join or cut_off)
+        shared = shared and (self.comm_hook is None or self._hook_communicated(wrapper))
         due = self.drift.recheck is not None or checkin.is_due(self.peers.shared_steps + 1)
         if (shared and (due or self.peers.all_check_in() is None)) or self._buckets_unsettled:
             if not ddp.reduction_is_complete(wrapper):

@@ -107,8 +107,11 @@ class _Watchdog(threading.Thread):
 
     def _move_on(self) -> None:
         posted, self._reported = self._posted, False
+        if posted is None:
+            return
         # A rank gives up on a repair just as the others, who wait as long, come to read its note.
-        if posted is None or (posted.waiting_in, posted.steps) == (REPAIR, taps.steps_finished):
+        gave_up = any(one.unshared_change for one in list(taps.tracked.values()))
+        if posted.waiting_in == REPAIR and (gave_up or posted.steps == taps.steps_finished):
             return
         self._posted = None
         self._notes.withdraw()

@@ -1,5 +1,7 @@
 """Each stall is told its own cause, and the fix that the message advises works."""
 
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -126,6 +128,38 @@ def test_the_cause_and_its_fix(job, cause, fix):
     assert ("join()" in outcome.output) == job.__name__.startswith("runs_out")
     fixed = run(weights, job)
     assert fixed.results[0] == fixed.results[1] and fixed.messages == []
+
+
+def trains_on_after_a_lone_cast():
+    trainer = Trainer(DDP(Model(buffers=False))).train(2)
+    if rank() == 0:
+        trainer.model.double()
+        trainer.optimizer.state.clear()
+    time.sleep(rank())  # so rank 0 gives the repair up before rank 1 asks where it is
+    while True:  # past several check-ins, which would collide with rank 1's gradients
+        trainer.train(1)
+        time.sleep(0.01)
+
+
+def test_a_rank_that_trains_on_after_a_lone_cast_is_neither_aborted_nor_called_lost():
+    until = r"stall\].*\n(  .*\n)+\w.*\n"
+    outcome = run(trains_on_after_a_lone_cast, until=until, DDP_COMPAT_WAIT_SECONDS=2)
+    assert outcome.hung and outcome.said("Rank 0 changed the model after the wrap")
+
+
+def casts_back_after_a_lone_cast():
+    trainer = Trainer(DDP(Model(buffers=False))).train(2)
+    if rank() == 0:
+        trainer.model.double()
+        for _ in range(3):
+            trainer.loss().backward()
+        trainer.model.float()
+    return trainer.train(20).record()["weights"]
+
+
+def test_a_rank_that_casts_back_checks_in_with_the_others_again():
+    weights = run(casts_back_after_a_lone_cast, DDP_COMPAT_WAIT_SECONDS=1).results
+    assert weights[0] == weights[1]
 
 
 def table(*waits):
