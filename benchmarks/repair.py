@@ -8,7 +8,7 @@ from common import compare, make_model, on_ranks, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
-from ddp_compat.ddp import taps
+from ddp_compat.ddp import registry
 
 
 def main(width):
@@ -27,7 +27,7 @@ def main(width):
         wrapper = DistributedDataParallel(model.double())
         stepper(wrapper, batch=2)()
         wrapper.zero_grad()
-        tracked = taps.tracked[id(wrapper.float())]
+        tracked = registry.by_id[id(wrapper.float())]
         changes = tracked.model.changes(wrapper)
         dist.barrier()
         return seconds(lambda: tracked._repair(wrapper, changes))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from .wrapping import Around, Call
 
-MEANT_FOR_THE_USER = "_ddp_compat_finding"  # the attribute of an error that we raise on purpose
+MEANT_FOR_THE_USER = "_ddp_compat_finding"  # the attribute of an error that no guard absorbs
 
 
 class Ledger:
@@ -94,9 +94,9 @@ class Ledger:
         if not self.open:  # a hook goes on after a part of it has failed the patch
             self.undo()
 
-    def contained(self) -> "_Contained":
+    def contained(self) -> "Guard":
         """Return a context in which an error fails the patch and does not reach the job."""
-        return _Contained(self)
+        return Guard(self.fail)
 
     def rely_on(self, shared: "Ledger") -> None:
         """Have ``displaced`` check another ledger's changes too."""
@@ -120,15 +120,21 @@ class Ledger:
                 log_once("engine", f"One change could not be undone ({error!r}).")
 
 
-class _Contained:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+class Guard:
+    """An error in this context goes to ``fail``, and does not reach the job."""
+
+    def __init__(self, fail: "Callable[[Exception], None]") -> None:
+        self._fail = fail
+
+    def absorbs(self, error: "Optional[BaseException]") -> bool:
+        """Take the error and return True, or return False if it must be raised."""
+        if not isinstance(error, Exception) or hasattr(error, MEANT_FOR_THE_USER):
+            return False
+        self._fail(error)
+        return True
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: "Any", error: "Optional[BaseException]", traceback: "Any") -> bool:
-        if not isinstance(error, Exception) or hasattr(error, MEANT_FOR_THE_USER):
-            return False
-        self._ledger.fail(error)
-        return True
+        return self.absorbs(error)

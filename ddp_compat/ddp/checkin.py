@@ -24,9 +24,10 @@ class Report(NamedTuple):
     frozen_weights: int = NOT_COMPARING
 
 
-def is_due(shared_steps: int) -> bool:
-    """Return whether a check-in is scheduled at the end of this step."""
-    return shared_steps % INTERVAL == 0 or shared_steps in _EARLY_STEPS
+def steps_before_next(shared_steps: int) -> int:
+    """Return how many more steps end without a scheduled check-in."""
+    early = [step - shared_steps - 1 for step in _EARLY_STEPS if step > shared_steps]
+    return min([*early, INTERVAL - shared_steps % INTERVAL - 1])
 
 
 def run(peers: Peers, mine: Report, device: torch.device) -> List[Report]:

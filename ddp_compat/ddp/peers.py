@@ -10,6 +10,7 @@ import torch
 from ..core import messages, settings
 from ..torch_api import groups, streams
 from .enrolment import Enrolment
+from .guard import unguarded
 from .meeting import Meeting
 from .store import STORE_ERRORS, Note, StoreNamespace, parse_note
 
@@ -59,12 +60,10 @@ class Peers:
             streams.wait_for(device)  # on a GPU the collective may only be queued
             self._enrolment.advance()
 
-    def count_shared_step(self, device: torch.device) -> None:
+    def count_shared_step(self) -> None:
         """Note a step in which every rank took part."""
         self.shared_steps += 1
         self._meetings = 0
-        self.enrol("copy")  # until now, a copy may have been one rank's alone
-        self.after_collective(device)
 
     def all_check_in(self) -> Optional[bool]:
         """Return whether every rank tracks the wrapper, or None if that is not known yet."""
@@ -80,7 +79,8 @@ class Peers:
 
     def exchange(self, numbers: Sequence[int], device: torch.device) -> List[List[int]]:
         """Return every rank's value for each number. This is a collective."""
-        return groups.gather_numbers(self.group(), numbers, device)
+        with unguarded:
+            return groups.gather_numbers(self.group(), numbers, device)
 
     def all_agree(self, value: Any, device: torch.device) -> bool:
         """Return whether every rank has this value. This is a collective."""

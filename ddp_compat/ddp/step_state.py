@@ -37,28 +37,28 @@ class StepState:
         """Return whether an earlier backward pass left the step unfinished."""
         return self.phase is REDUCING
 
-    def begin_forward(self) -> None:
-        """Enter a forward pass that records gradients."""
+    def begin_forward(self) -> bool:
+        """Enter a forward pass that records gradients; return whether the reducer is armed."""
         self.thread, self.evaluating, self._forward_seen = get_ident(), False, True
         if self.phase is IDLE:
             self.phase = FORWARD
+        return self.phase is not FORWARD
 
     def begin_evaluation(self) -> None:
         """Enter a forward pass that does not."""
         self.evaluating = True
 
-    def end_forward(self) -> bool:
-        """Return whether we saw the pass begin. A subclass may have a forward pass of its own."""
+    def arm(self, training: bool) -> bool:
+        """Note that the reducer is being armed; return whether we saw the forward pass begin.
+
+        A subclass may have a forward pass of its own.
+        """
         seen = self._forward_seen
         if not seen:
             self.begin_forward()
-        self._forward_seen = False
-        return seen
-
-    def arm(self, training: bool) -> None:
-        """Note that the reducer is being armed."""
-        self.phase = ARMED
+        self.phase, self._forward_seen = ARMED, False
         self.training_passes += training
+        return seen
 
     def disarm(self) -> None:
         """Note that the wrapper has a new reducer, which nothing has armed."""

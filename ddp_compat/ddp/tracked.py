@@ -14,7 +14,7 @@ from .cast_log import CastLog
 from .changes import Changes, ids
 from .drift import DriftDetector
 from .gradient_hooks import GradientHooks
-from .guard import active_patches, watching_casts, watching_for_drift, watching_the_model
+from .guard import active_patches, model_is_watched, unguarded, watching_for_drift
 from .model_watcher import ModelWatcher
 from .peers import Peers, checksum
 from .step_state import StepState
@@ -45,6 +45,7 @@ class TrackedDDP:
         self._pending_repair: Optional[Changes] = None  # if the next backward pass shows the need
         self._frozen_at_first_step: Optional[List[int]] = None
         self._buckets_unsettled = is_replacement
+        self._fast_path_until = 0  # up to this shared step, a step only has to be counted
         self.step.disarm()
         self.drift.start_from(self.model.untrained, self.step.steps)
         self.hooks.hook([self.model.first.parameter])
@@ -80,53 +81,47 @@ class TrackedDDP:
         self.step.begin_evaluation()
         if not self._casts.since_forward or under_join or not self.peers.all_check_in():
             return
-        dtypes = self._casts.buffer_dtypes
-        with watching_casts:
-            if ddp.forward_communicates(wrapper):
-                dtypes = ddp.dtypes_of_sent_buffers(wrapper)
-        if dtypes != self._casts.buffer_dtypes:
+        dtypes = ddp.dtypes_of_sent_buffers(wrapper) if ddp.forward_communicates(wrapper) else None
+        if dtypes not in (None, self._casts.buffer_dtypes):
             mistake = mistakes.of_cast_buffers(self._casts.line, dtypes)
-            repair.agree(self.peers, mistake, dtypes, ddp.device_of(wrapper), broken=True)
+            with unguarded:
+                repair.agree(self.peers, mistake, dtypes, ddp.device_of(wrapper), broken=True)
 
     def before_forward(self, wrapper: Any) -> None:
         """Review the model before a pass that records gradients, and repair what cannot wait."""
-        was_armed, urgent = self.step.is_armed(), None
-        self.step.begin_forward()
+        was_armed = self.step.begin_forward()
         if self.bypass.in_a_row:
             self.bypass.reset_count()
         if self.drift.recheck is not None:
             self.drift.recheck.before_forward()
-        with watching_the_model:
-            settled = self.step.steps and not (was_armed or self._casts.since_forward)
-            if settled and self._changes is None and not self.model.may_have_changed(wrapper):
-                return
-            self._review(wrapper)
-            changes = self._changes
-            if changes is not None and changes.cannot_wait(wrapper, self._frozen_at_first_step):
-                urgent = changes
-            elif was_armed and not (changes and changes.cast):
-                self._pending_repair = changes  # even a pass under no_sync will now be reduced
-        if urgent is not None:
-            self._repair(wrapper, urgent)
+        settled = self.step.steps and not (was_armed or self._casts.since_forward or self._changes)
+        if settled and not (model_is_watched() and self.model.may_have_changed(wrapper)):
+            return
+        self._review(wrapper)
+        changes = self._changes
+        if changes is not None and changes.cannot_wait(wrapper, self._frozen_at_first_step):
+            with unguarded:
+                self._repair(wrapper, changes)
+        elif was_armed and not (changes and changes.cast):
+            self._pending_repair = changes  # even a pass under no_sync will now be reduced
 
     def on_arming(self, wrapper: Any, outputs: List[Tensor]) -> Optional[List[Tensor]]:
         """Return the outputs to arm the reducer with, or None to leave it unarmed."""
-        reviewed = self.step.end_forward()
-        with watching_the_model:
-            # The forward pass itself may have frozen a layer.
-            lacks_some = not wrapper.find_unused_parameters and self.model.has_frozen()
-            if lacks_some or not reviewed or self._changes is not None:
-                self._review(wrapper)
-            if ddp.allows_unused(wrapper):
-                self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
-        changes = self._pending_repair = self._changes
-        if changes is not None and changes.cast:
-            return None
-        self.step.arm(wrapper.training)
-        if self._frozen_at_first_step is None:
-            self._frozen_at_first_step = ids(changes.dropped()) if changes else []
+        reviewed = self.step.arm(wrapper.training)
         if self.comm_hook is not None:
             self._collectives_at_arming = groups.collectives_issued(wrapper.process_group)
+        # Forward itself may have frozen a layer. Any later, a freeze may be for one pass of two.
+        needs_all = not wrapper.find_unused_parameters and model_is_watched()
+        if (needs_all and self.model.has_frozen()) or not reviewed or self._changes is not None:
+            self._review(wrapper)
+        if ddp.allows_unused(wrapper):
+            self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
+        changes = self._pending_repair = self._changes
+        if changes is not None and changes.cast:
+            self.step.disarm()
+            return None
+        if self._frozen_at_first_step is None:
+            self._frozen_at_first_step = ids(changes.dropped()) if changes else []
         if outputs and self.hooks.relayed:
             return list(outputs) + self.hooks.handles_behind(outputs)
         return outputs
@@ -140,7 +135,9 @@ class TrackedDDP:
         fired = self.hooks.take_fired()
         changes, self._pending_repair = self._pending_repair, None
         if changes is not None and changes.spoiled(wrapper, fired):
-            if self._repair(wrapper, changes, fired):
+            with unguarded:
+                repaired = self._repair(wrapper, changes, fired)
+            if repaired:
                 return self._finish_step(wrapper, under_join)
             if changes.breaks_the_reducer(wrapper):
                 self.step.end_backward(reduced=False)
@@ -165,7 +162,7 @@ class TrackedDDP:
     def _review(self, wrapper: Any) -> None:
         """Find what has changed, and hook whatever the next backward pass must be seen on."""
         earlier, self._changes = self._changes, None
-        if "recast" not in active_patches and "regraft" not in active_patches:
+        if not model_is_watched():
             return
         was_cast, first = self._casts.since_forward, self.model.first
         if not was_cast and "recast" in active_patches and not (earlier and earlier.cast):
@@ -243,6 +240,7 @@ class TrackedDDP:
     def _follow_group(self, wrapper: Any) -> None:
         if wrapper.process_group is not self.peers.group():
             self.peers = Peers(wrapper.process_group)
+            self._fast_path_until = 0
             self.drift.cancel_recheck()
 
     def _finish_step(self, wrapper: Any, under_join: bool) -> bool:
@@ -251,22 +249,34 @@ class TrackedDDP:
         cut_off = self.unshared_change is not None and self.unshared_change.patch == "recast"
         shared = not (under_join or cut_off)
         shared = shared and (self.comm_hook is None or self._hook_communicated(wrapper))
-        due = self.drift.recheck is not None or checkin.is_due(self.peers.shared_steps + 1)
+        if shared and self.peers.shared_steps < self._fast_path_until:
+            self.step.end_backward(reduced=True)
+            self.peers.count_shared_step()
+            return True
+        scheduled = checkin.steps_before_next(self.peers.shared_steps) == 0
+        due = scheduled or self.drift.recheck is not None
         if (shared and (due or self.peers.all_check_in() is None)) or self._buckets_unsettled:
             if not ddp.reduction_is_complete(wrapper):
                 self.step.leave_unfinished()
                 return False
             if shared and self._buckets_unsettled:
-                ddp.finish_bucket_layout(wrapper)
+                with unguarded:
+                    ddp.finish_bucket_layout(wrapper)
             self._buckets_unsettled = False
         self.step.end_backward(reduced=True)
         if shared:
             device = self.model.first.device
-            self.peers.count_shared_step(device)
+            self.peers.count_shared_step()
+            self.peers.enrol("copy")  # until now, a copy may have been one rank's alone
+            self.peers.after_collective(device)
             # NCCL has all ranks capture a collective or none, so all skip this check-in or none.
             if due and not streams.is_capturing(device):
                 self.stream = streams.current(device)
                 self._check_in(wrapper)
+            waits = self.drift.recheck is not None or self.peers.all_check_in() is None
+            if not (waits or self._buckets_unsettled):
+                steps = self.peers.shared_steps
+                self._fast_path_until = steps + checkin.steps_before_next(steps)
         return True
 
     def _hook_communicated(self, wrapper: Any) -> bool:
@@ -310,7 +320,8 @@ class TrackedDDP:
         # Frozen layers and buffers that were cast alike on every rank are as they should be.
         if any_relays or cast_unequally or checkin.differ(reports, "was_cast"):
             self.drift.cancel_recheck()
-            self._repair_round_trip(wrapper, any_relays, cast_unequally)
+            with unguarded:
+                self._repair_round_trip(wrapper, any_relays, cast_unequally)
         elif aside and not checkin.differ(reports, "set_aside"):
             self.model.take_back(wrapper)  # every rank has added them by now
             self.drift.cancel_recheck()

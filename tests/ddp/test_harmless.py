@@ -247,6 +247,33 @@ def test_keys_do_not_depend_on_what_a_process_did_earlier():
     assert first == second
 
 
+class TwoBranches(Model):
+    def forward(self, inputs):
+        return self.stem(inputs).pow(2).mean(), self.head(inputs[:, :1].repeat(1, 5)).pow(2).mean()
+
+
+def branch_is_frozen_for_the_other_branchs_pass():
+    model = TwoBranches(buffers=False)
+    trainer = Trainer(DDP(model))
+    for step in range(20):
+        trainer.optimizer.zero_grad()
+        first, second = trainer.model(trainer.batch())
+        if step < 6:
+            (first + second).backward()
+        else:
+            set_trainable(model.head, False)
+            first.backward()
+            set_trainable(model.head, True)
+            second.backward()
+        trainer.step()
+    return trainer.record()
+
+
+@torch_from(1, 7)
+def test_a_freeze_between_forward_and_two_backward_passes():
+    assert_untouched(branch_is_frozen_for_the_other_branchs_pass)
+
+
 def watching_fails_on_rank_1():
     import ddp_compat
     from ddp_compat.ddp.model_watcher import ModelWatcher

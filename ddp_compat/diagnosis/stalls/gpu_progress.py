@@ -8,7 +8,7 @@ import torch
 
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
-from ...ddp import taps
+from ...ddp import registry
 from ...torch_api import streams
 
 
@@ -49,7 +49,7 @@ class GpuProgress:
             if self._captures:
                 return 0.0
             if all(_is_reached(*marker) for marker in self._markers):
-                queues = [one.stream for one in list(taps.tracked.values()) if one.stream]
+                queues = [one.stream for one in registry.tracked if one.stream]
                 self._markers = [(stream.device, stream.record_event()) for stream in queues]
                 self._since = time.monotonic()
         return time.monotonic() - self._since

@@ -5,7 +5,7 @@ from typing import Any, List, Optional
 
 from ...core.arguments import Args, Call, Kwargs
 from ...core.ledger import Ledger
-from ...ddp import taps
+from ...ddp import step_taps
 from ...torch_api import compiler, data_iterators
 
 _STEPS_AHEAD = 2  # a prefetcher reads this far ahead of training
@@ -23,13 +23,13 @@ class LoaderWatcher:
             ledger.wrap(iterator, "__next__", compiler.unless_compiling(self._around_next))
 
     def _around_next(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
-        progress = self._progress.setdefault(args[0], [taps.steps_finished, 0])
-        feeds_training = taps.steps_finished > progress[0]
+        progress = self._progress.setdefault(args[0], [step_taps.steps_finished, 0])
+        feeds_training = step_taps.steps_finished > progress[0]
         try:
             batch = original(*args, **kwargs)
         except StopIteration:
             if feeds_training:
-                self._ran_out_at = taps.steps_finished
+                self._ran_out_at = step_taps.steps_finished
             raise
         progress[1] += 1
         if feeds_training:
@@ -39,5 +39,6 @@ class LoaderWatcher:
     def just_ran_out(self) -> bool:
         """Return whether the steps stopped with the end of a loader."""
         return (
-            self._ran_out_at is not None and taps.steps_finished - self._ran_out_at <= _STEPS_AHEAD
+            self._ran_out_at is not None
+            and step_taps.steps_finished - self._ran_out_at <= _STEPS_AHEAD
         )

@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Iterator, List, NamedTuple, Optional
 
 from ...core.callsite import Line, line_of, stack, user_frame, user_line
-from ...ddp import taps
+from ...ddp import registry, step_taps
 from ...ddp.store import Note, printable
 from .loaders import LoaderWatcher
 
@@ -27,11 +27,11 @@ class Position(NamedTuple):
     @classmethod
     def of(cls, innermost: FrameType, waiting_in: str, loaders: LoaderWatcher) -> "Position":
         """Read the position of the thread with this stack."""
-        wrappers = list(taps.tracked.values())
+        wrappers = registry.tracked
         changes = [one.unshared_change for one in wrappers if one.unshared_change]
         in_eval_mode = any(not getattr(one.wrapper(), "training", True) for one in wrappers)
         return cls(
-            taps.steps_finished,
+            step_taps.steps_finished,
             waiting_in,
             str(user_line(innermost)),
             sum(one.step.training_passes for one in wrappers),

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import NamedTuple, Optional, Tuple
 
 from ...core.callsite import line_of, module_of, stack, user_frame
-from ...ddp import meeting, peers, taps
+from ...ddp import meeting, peers, registry
 
 NOTHING = "nothing"
 FORWARD = "forward"
@@ -57,5 +57,5 @@ def _wait_in_torch(innermost: FrameType) -> Tuple[str, Optional[FrameType]]:
 
 
 def _backward_may_wait() -> bool:
-    wrappers = list(taps.tracked.values())
+    wrappers = registry.tracked
     return not wrappers or any(one.step.is_armed() for one in wrappers)

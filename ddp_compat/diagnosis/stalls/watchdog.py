@@ -18,7 +18,7 @@ import torch.distributed as dist
 from ...core import settings
 from ...core.findings import deliver
 from ...core.ledger import Ledger
-from ...ddp import taps
+from ...ddp import registry, step_taps
 from ...ddp.store import STORE_ERRORS
 from ...launch.address import Address, Unusable, resolve
 from ...torch_api import groups
@@ -85,7 +85,10 @@ class _Watchdog(threading.Thread):
         with self.ledger.contained():
             while not self.stopped.wait(self._interval):
                 try:
-                    counts = taps.steps_finished, groups.collectives_issued(groups.default_group())
+                    counts = (
+                        step_taps.steps_finished,
+                        groups.collectives_issued(groups.default_group()),
+                    )
                 except (ValueError, RuntimeError, AssertionError):  # the group was destroyed
                     return
                 stepping = progress is None or counts[0] != progress[0][0]
@@ -101,7 +104,7 @@ class _Watchdog(threading.Thread):
     def _training_frame(self) -> FrameType:
         frames = sys._current_frames()
         del frames[threading.get_ident()]  # or this frame would keep the others alive, in a cycle
-        training = [one.step.thread for one in list(taps.tracked.values())]
+        training = [one.step.thread for one in registry.tracked]
         threads = [*training, self._starter, threading.main_thread().ident, *frames]
         return next(frames[thread] for thread in threads if thread in frames)
 
@@ -110,8 +113,8 @@ class _Watchdog(threading.Thread):
         if posted is None:
             return
         # A rank gives up on a repair just as the others, who wait as long, come to read its note.
-        gave_up = any(one.unshared_change for one in list(taps.tracked.values()))
-        if posted.waiting_in == REPAIR and (gave_up or posted.steps == taps.steps_finished):
+        gave_up = any(one.unshared_change for one in registry.tracked)
+        if posted.waiting_in == REPAIR and (gave_up or posted.steps == step_taps.steps_finished):
             return
         self._posted = None
         self._notes.withdraw()
