@@ -130,6 +130,8 @@ class Guard:
         """Take the error and return True, or return False if it must be raised."""
         if not isinstance(error, Exception) or hasattr(error, MEANT_FOR_THE_USER):
             return False
+        if _came_from_signal_handler(error):
+            return False
         self._fail(error)
         return True
 
@@ -138,3 +140,14 @@ class Guard:
 
     def __exit__(self, kind: "Any", error: "Optional[BaseException]", traceback: "Any") -> bool:
         return self.absorbs(error)
+
+
+def _came_from_signal_handler(error: Exception) -> bool:
+    """A handler runs wherever the main thread happens to be, and its error is the job's own."""
+    import signal
+    import traceback
+
+    handlers = [signal.getsignal(number) for number in signal.Signals]
+    functions = [getattr(handler, "func", handler) for handler in handlers]  # of a partial
+    codes = [getattr(function, "__code__", None) for function in functions]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -14,7 +14,13 @@ from .cast_log import CastLog
 from .changes import Changes, ids
 from .drift import DriftDetector
 from .gradient_hooks import GradientHooks
-from .guard import active_patches, model_is_watched, unguarded, watching_for_drift
+from .guard import (
+    active_patches,
+    model_is_watched,
+    unguarded,
+    watching_for_drift,
+    watching_the_model,
+)
 from .model_watcher import ModelWatcher
 from .peers import Peers, checksum
 from .step_state import StepState
@@ -294,16 +300,14 @@ class TrackedDDP:
         return self.comm_hook is None or self.comm_hook.averages()
 
     def _check_in(self, wrapper: Any) -> None:
-        casts, relaying, trained = (
-            self._casts,
-            bool(self.hooks.relayed),
-            self.model.trained_parameters,
-        )
+        casts, relaying = self._casts, bool(self.hooks.relayed)
         if not self.peers.all_check_in():
             if casts.line and relaying and self.peers.all_check_in() is False:
                 deliver(mistakes.of_unrestored_round_trip(casts.line))
             return
-        aside = self.model.shapes_set_aside(wrapper)
+        aside, trained = [], self.model.trained_parameters
+        with watching_the_model:  # the others are waiting for this rank's report, whatever fails
+            aside = self.model.shapes_set_aside(wrapper) if model_is_watched() else []
         mine = checkin.Report(
             bool(casts.line),
             bool(casts.line and relaying),

@@ -272,20 +272,3 @@ def branch_is_frozen_for_the_other_branchs_pass():
 @torch_from(1, 7)
 def test_a_freeze_between_forward_and_two_backward_passes():
     assert_untouched(branch_is_frozen_for_the_other_branchs_pass)
-
-
-def watching_fails_on_rank_1():
-    import ddp_compat
-    from ddp_compat.ddp.model_watcher import ModelWatcher
-
-    trainer = Trainer(DDP(Model())).train(2)
-    if rank() == 1:
-        ModelWatcher.may_have_changed = lambda *_: 1 / 0
-    return trainer.train(20).record(), ddp_compat.status()["regraft"].state
-
-
-def test_code_that_only_watches_is_switched_off_at_its_first_error():
-    outcome = run(watching_fails_on_rank_1)
-    (first, healthy), (second, failed) = outcome.results
-    assert first == second and (healthy, failed) == ("applied", "failed")
-    assert outcome.said("regraft. On rank 1.*ZeroDivisionError") and len(outcome.messages) == 2

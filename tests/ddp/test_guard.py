@@ -1,0 +1,106 @@
+"""An error in code that only watches stays ours. Any other error reaches the job."""
+
+import functools
+import os
+import signal
+import sys
+
+import pytest
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+from ..support.jobs import run
+from ..support.marks import posix
+from ..support.training import Model, Trainer, rank, set_trainable
+
+MODEL, ALL = ["recast", "regraft"], ["drift", "recast", "regraft"]
+
+
+def replace(name, function):
+    module, owner, method = name.split(".")
+    setattr(getattr(sys.modules["ddp_compat.ddp." + module], owner), method, function)
+
+
+def breaks(name=None, ranks=()):
+    calls = []
+
+    def broken(*_):
+        calls.append(None)
+        raise ZeroDivisionError
+
+    trainer = Trainer(DDP(Model())).train(2)
+    if rank() in ranks:
+        replace(name, broken)
+    record = trainer.train(20).record()
+    if name is None:
+        return record
+    status = sys.modules["ddp_compat"].status()
+    return record, sorted(patch for patch in ALL if status[patch].state == "failed"), len(calls)
+
+
+@pytest.fixture(scope="module")
+def stock():
+    return run(breaks, shim=False).results
+
+
+@pytest.mark.parametrize(
+    "name, patches",
+    [
+        ("model_watcher.ModelWatcher.may_have_changed", MODEL),
+        ("model_watcher.ModelWatcher.has_frozen", MODEL),
+        ("model_watcher.ModelWatcher.shapes_set_aside", MODEL),
+        ("drift.DriftDetector._frozen_checksum", ["drift"]),
+    ],
+)
+def test_watching_is_switched_off_at_its_first_error_on_one_rank(stock, name, patches):
+    outcome = run(breaks, name, [1])
+    assert outcome.results == [(stock[0], [], 0), (stock[1], patches, 1)]
+    assert outcome.said("On rank 1.*ZeroDivisionError") and len(outcome.messages) == len(patches)
+
+
+@pytest.mark.parametrize(
+    "name, patches",
+    [
+        ("step_state.StepState.begin_forward", MODEL),
+        ("step_state.StepState.arm", MODEL),
+        ("gradient_hooks.GradientHooks.saw_gradients", ALL),
+        ("peers.Peers.count_shared_step", ALL),
+        ("drift.DriftDetector.judge", ALL),
+    ],
+)
+def test_an_error_in_following_the_step_does_not_reach_the_job(stock, name, patches):
+    outcome = run(breaks, name, [0, 1])
+    assert [record for record, _, _ in outcome.results] == stock
+    assert all(set(failed) >= set(patches) for _, failed, _ in outcome.results)
+    assert len(outcome.messages) == sum(len(failed) for _, failed, _ in outcome.results)
+
+
+def repair_breaks():
+    trainer = Trainer(DDP(Model())).train(2)
+    replace("model_watcher.ModelWatcher.start_from", lambda *_: 1 / 0)
+    set_trainable(trainer.model.module.head, False)
+    with pytest.raises(ZeroDivisionError):
+        trainer.train()
+    return "raised"
+
+
+def test_a_repair_that_is_half_made_raises():
+    assert run(repair_breaks).results == ["raised"] * 2
+
+
+def signal_arrives_while_watching():
+    def raise_error(error, *_):
+        raise error
+
+    trainer = Trainer(DDP(Model())).train(2)
+    signal.signal(signal.SIGUSR2, functools.partial(raise_error, TimeoutError))
+    watching = "model_watcher.ModelWatcher.may_have_changed"
+    replace(watching, lambda *_: os.kill(os.getpid(), signal.SIGUSR2))
+    with pytest.raises(TimeoutError):
+        trainer.train()
+    return "raised"
+
+
+@posix
+def test_an_error_from_the_scripts_signal_handler_is_the_scripts():
+    outcome = run(signal_arrives_while_watching)
+    assert outcome.results == ["raised"] * 2 and outcome.messages == []
