@@ -113,7 +113,7 @@ def layer_with_a_wrapper_of_its_own():
 
 def moves_to_another_group():
     groups = [dist.new_group([member]) for member in range(2)]
-    trainer = Trainer(DDP(Model())).train(3)
+    trainer = Trainer(DDP(Model())).train(6)  # between two check-ins
     trainer.model._update_process_group(groups[rank()])
     return trainer.train(2 + 20 * rank()).record()
 
