@@ -143,11 +143,15 @@ class Guard:
 
 
 def _came_from_signal_handler(error: Exception) -> bool:
-    """A handler runs wherever the main thread happens to be, and its error is the job's own."""
-    import signal
+    """Such an error is the job's own. A handler is given a number and the frame it interrupts."""
+    import inspect
     import traceback
 
-    handlers = [signal.getsignal(number) for number in signal.Signals]
-    functions = [getattr(handler, "func", handler) for handler in handlers]  # of a partial
-    codes = [getattr(function, "__code__", None) for function in functions]
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, frame in zip(frames, frames[1:]):
+        names, rest, _, local = inspect.getargvalues(frame)
+        extra = local.get(rest or "")
+        given = [*map(local.get, names), *(extra if isinstance(extra, tuple) else ())]
+        if any(isinstance(a, int) and b is caller for a, b in zip(given, given[1:])):
+            return True
+    return False

@@ -106,10 +106,16 @@ def _after_backward(thread: int, failed: bool) -> None:
     # Wrappers can share parameters.
     shared = len(reached) > 1 and not all(one.step.is_idle() for one, _ in reached)
     for one, wrapper in reached:
-        if failed or (shared and one.step.is_idle()):
-            one.after_foreign_backward()
-        elif one.after_backward(wrapper, bool(_joins)):
-            stepped = True
+        try:
+            if failed or (shared and one.step.is_idle()):
+                one.after_foreign_backward()
+            elif one.after_backward(wrapper, bool(_joins)):
+                stepped = True
+        except Exception as error:  # the other ranks may be waiting at the next wrapper's check-in
+            if not watching_the_wrapper.absorbs(error):
+                for other, _ in reached:
+                    other.after_foreign_backward()
+                raise
     if stepped:
         steps_finished += 1
 

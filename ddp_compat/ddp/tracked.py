@@ -118,10 +118,14 @@ class TrackedDDP:
             self._collectives_at_arming = groups.collectives_issued(wrapper.process_group)
         # Forward itself may have frozen a layer. Any later, a freeze may be for one pass of two.
         needs_all = not wrapper.find_unused_parameters and model_is_watched()
-        if (needs_all and self.model.has_frozen()) or not reviewed or self._changes is not None:
-            self._review(wrapper)
-        if ddp.allows_unused(wrapper):
-            self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
+        try:
+            if (needs_all and self.model.has_frozen()) or not reviewed or self._changes is not None:
+                self._review(wrapper)
+            if ddp.allows_unused(wrapper):
+                self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
+        except Exception as error:  # a relay under way still needs its handles, below
+            if not watching_the_model.absorbs(error):
+                raise
         changes = self._pending_repair = self._changes
         if changes is not None and changes.cast:
             self.step.disarm()
@@ -262,11 +266,11 @@ class TrackedDDP:
         scheduled = checkin.steps_before_next(self.peers.shared_steps) == 0
         due = scheduled or self.drift.recheck is not None
         if (shared and (due or self.peers.all_check_in() is None)) or self._buckets_unsettled:
-            if not ddp.reduction_is_complete(wrapper):
-                self.step.leave_unfinished()
-                return False
-            if shared and self._buckets_unsettled:
-                with unguarded:
+            with unguarded:  # either call may broadcast
+                if not ddp.reduction_is_complete(wrapper):
+                    self.step.leave_unfinished()
+                    return False
+                if shared and self._buckets_unsettled:
                     ddp.finish_bucket_layout(wrapper)
             self._buckets_unsettled = False
         self.step.end_backward(reduced=True)

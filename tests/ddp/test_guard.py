@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
 from ..support.marks import posix
-from ..support.training import Model, Trainer, rank, set_trainable
+from ..support.training import Model, Trainer, assert_in_step, rank, set_trainable
 
 MODEL, ALL = ["recast", "regraft"], ["drift", "recast", "regraft"]
 
@@ -87,12 +87,53 @@ def test_a_repair_that_is_half_made_raises():
     assert run(repair_breaks).results == ["raised"] * 2
 
 
-def signal_arrives_while_watching():
-    def raise_error(error, *_):
-        raise error
+def first_of_two_wrappers_fails_on_rank_1(breaking):
+    trainers = [Trainer(DDP(Model())) for _ in range(2)]
+    for step in range(20):
+        if step == 2 and rank() == 1 and breaking:
+            replace("drift.DriftDetector.judge", lambda *_: 1 / 0)
+        sum(trainer.loss() for trainer in trainers).backward()
+        for trainer in trainers:
+            trainer.step()
+    return [trainer.record() for trainer in trainers]
 
+
+def test_the_next_wrapper_still_checks_in():
+    job = first_of_two_wrappers_fails_on_rank_1
+    outcome = run(job, True)
+    assert outcome.results == run(job, False, shim=False).results
+    assert outcome.said("ZeroDivisionError")
+
+
+def arming_fails_under_a_relay():
+    trainer = Trainer(DDP(Model(), find_unused_parameters=True)).train(5)
+    trainer.model.double().float()
+    trainer.train(1)
+    replace("gradient_hooks.GradientHooks.expect_any_of", lambda *_: 1 / 0)
+    return trainer.train().record()
+
+
+def test_a_relay_outlasts_an_error_in_watching():
+    assert assert_in_step(run(arming_fails_under_a_relay)).said("ZeroDivisionError")
+
+
+def raise_timeout(*_):
+    raise TimeoutError
+
+
+def reset_and_raise(number, frame):
+    signal.signal(number, signal.SIG_DFL)
+    raise TimeoutError
+
+
+class Alarm:
+    def __call__(self, number, frame):
+        raise TimeoutError
+
+
+def signal_arrives_while_watching(handler):
     trainer = Trainer(DDP(Model())).train(2)
-    signal.signal(signal.SIGUSR2, functools.partial(raise_error, TimeoutError))
+    signal.signal(signal.SIGUSR2, handler)
     watching = "model_watcher.ModelWatcher.may_have_changed"
     replace(watching, lambda *_: os.kill(os.getpid(), signal.SIGUSR2))
     with pytest.raises(TimeoutError):
@@ -101,6 +142,7 @@ def signal_arrives_while_watching():
 
 
 @posix
-def test_an_error_from_the_scripts_signal_handler_is_the_scripts():
-    outcome = run(signal_arrives_while_watching)
+@pytest.mark.parametrize("handler", [functools.partial(raise_timeout, 0), reset_and_raise, Alarm()])
+def test_an_error_from_the_scripts_signal_handler_is_the_scripts(handler):
+    outcome = run(signal_arrives_while_watching, handler)
     assert outcome.results == ["raised"] * 2 and outcome.messages == []
