@@ -65,7 +65,8 @@ def test_a_job_that_fails(script, tmp_path, flags, source, status, outcomes):
 @posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, 9])
 def test_a_job_that_is_interrupted(script, tmp_path, number):
-    path = script(SAY + "say(0); time.sleep(200)")
+    # Python acts on a signal that comes just before a sleep only when the sleep is over.
+    path = script(SAY + "say(0)\nfor _ in range(2000): time.sleep(0.1)")
     with Python("-m", "ddp_compat", "--report", tmp_path / "r.json", path) as job:
         job.wait_for("Mend it")
         job.process.send_signal(number)
