@@ -1,6 +1,6 @@
 """These records say how a model differs from what its reducer was built on, and if that matters."""
 
-from typing import Any, List, NamedTuple, Optional, Sequence
+from typing import Any, Iterable, List, NamedTuple, Optional, Sequence
 
 import torch
 from torch import Tensor
@@ -88,9 +88,9 @@ class Changes(NamedTuple):
         replaced = bool(self.removed) and self.breaks_the_reducer(wrapper)
         return replaced or not optimizers.ids_held().isdisjoint(ids(self.added))
 
-    def spoiled(self, wrapper: Any, fired: Sequence[Tensor]) -> bool:
-        """Return whether they spoiled a backward pass that gave gradients to ``fired``."""
-        arrived = set(map(id, fired))
+    def spoiled(self, wrapper: Any, fired: Iterable[int]) -> bool:
+        """Return whether they spoiled a backward pass that reached the ids in ``fired``."""
+        arrived = set(fired)
         if self.cast or not arrived.isdisjoint(ids(self.added)):
             return True
         return not arrived.issuperset(ids(self.dropped())) and not ddp.allows_unused(wrapper)

@@ -47,7 +47,7 @@ class GradientHooks:
             self._times = ddp.gradient_times(wrapper)
 
     def saw_gradients(self, wrapper: Any) -> bool:
-        """Return whether a backward pass has reached the model since ``take_fired``."""
+        """Return whether a backward pass has reached the model since ``forget_pass``."""
         return bool(self.fired or (self._times and self._times != ddp.gradient_times(wrapper)))
 
     def unhook(self, keys: Iterable[int]) -> None:
@@ -73,10 +73,9 @@ class GradientHooks:
 
         return on_gradient
 
-    def take_fired(self) -> List[Tensor]:
-        """Return the parameters whose hooks have fired since the last call."""
-        fired, self.fired, self._times = self.fired, {}, []
-        return list(fired.values())
+    def forget_pass(self) -> None:
+        """Start afresh for the next backward pass. Whoever holds ``fired`` keeps its entries."""
+        self.fired, self._times = {}, []
 
     def keep_handles(self, parameters: Sequence[Tensor]) -> None:
         """Keep a way to the reducer's accumulators, before a cast takes them away."""

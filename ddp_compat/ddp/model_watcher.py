@@ -56,13 +56,12 @@ class ModelWatcher:
         shared = any(id(p) in self.trained for p in modules.own_parameters(layer))
         return shared or self._snapshot.includes(layer)
 
-    def may_have_changed(self, wrapper: Any) -> bool:
+    def may_have_changed(self) -> bool:
         """Return False, quickly, if there is no change that could matter before a forward pass."""
         return bool(
             self.first.parameter.dtype is not self.first.dtype
             or not self._is_current()
             or (self.untrained and any(map(_requires_grad, self.untrained)))
-            or (ddp.has_static_graph(wrapper) and self.has_frozen())
         )
 
     def has_frozen(self) -> bool:
@@ -70,7 +69,8 @@ class ModelWatcher:
         return not all(map(_requires_grad, self.trained_parameters))
 
     def _is_current(self) -> bool:
-        return self._snapshot.is_current() and not any(map(modules.has_values, self._lazy))
+        materialised = self._lazy and any(map(modules.has_values, self._lazy))
+        return not materialised and self._snapshot.is_current()
 
     def note_cast(self, lost_accumulators: bool = False) -> None:
         """Compare afresh. If accumulators were lost unseen, even a round trip is a change."""

@@ -49,7 +49,9 @@ amp_order = functools.partial(use, "amp-order")  # to know each wrapper's commun
 
 def _release(patch: str = "") -> None:
     global _patch_taps, _lasting_taps
-    active_patches.pop(patch, None)
+    if active_patches.pop(patch, None) is not None:
+        for one in registry.tracked:  # the fast path does not ask which patches are on
+            one.leave_fast_path()
     if _patch_taps is not None and not active_patches:
         _patch_taps.undo()
         _patch_taps = None

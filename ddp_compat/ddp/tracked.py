@@ -23,7 +23,7 @@ from .guard import (
 )
 from .model_watcher import ModelWatcher
 from .peers import Peers, checksum
-from .step_state import StepState
+from .step_state import ARMED, StepState
 
 
 class TrackedDDP:
@@ -51,7 +51,7 @@ class TrackedDDP:
         self._pending_repair: Optional[Changes] = None  # if the next backward pass shows the need
         self._frozen_at_first_step: Optional[List[int]] = None
         self._buckets_unsettled = is_replacement
-        self._fast_path_until = 0  # up to this shared step, a step only has to be counted
+        self._fast_steps = 0  # for so many steps nothing is pending, and no check-in is due
         self.step.disarm()
         self.drift.start_from(self.model.untrained, self.step.steps)
         self.hooks.hook([self.model.first.parameter])
@@ -61,6 +61,10 @@ class TrackedDDP:
         self.hooks.clear()
         self.bypass.reset_count()
         self.drift.cancel_recheck()
+
+    def leave_fast_path(self) -> None:
+        """Take the next events in full. The end of a step decides when to return."""
+        self._fast_steps = 0
 
     # Events, in the order of a step.
 
@@ -76,6 +80,7 @@ class TrackedDDP:
 
     def after_cast(self, layer: nn.Module, before: modules.Types) -> None:
         """Record a cast that changed this layer's own tensors."""
+        self.leave_fast_path()
         trained = [p for p in modules.own_parameters(layer) if id(p) in self.model.trained]
         self._casts.record(layer, before, bool(trained), self.step.steps)
         self.model.note_cast()
@@ -98,11 +103,10 @@ class TrackedDDP:
         was_armed = self.step.begin_forward()
         if self.bypass.in_a_row:
             self.bypass.reset_count()
+        if self._fast_steps and not (was_armed or self.model.may_have_changed()):
+            return
         if self.drift.recheck is not None:
             self.drift.recheck.before_forward()
-        settled = self.step.steps and not (was_armed or self._casts.since_forward or self._changes)
-        if settled and not (model_is_watched() and self.model.may_have_changed(wrapper)):
-            return
         self._review(wrapper)
         changes = self._changes
         if changes is not None and changes.cannot_wait(wrapper, self._frozen_at_first_step):
@@ -114,12 +118,17 @@ class TrackedDDP:
     def on_arming(self, wrapper: Any, outputs: List[Tensor]) -> Optional[List[Tensor]]:
         """Return the outputs to arm the reducer with, or None to leave it unarmed."""
         reviewed = self.step.arm(wrapper.training)
+        if wrapper.process_group is not self.peers.group():
+            self._follow_group(wrapper)
         if self.comm_hook is not None:
             self._collectives_at_arming = groups.collectives_issued(wrapper.process_group)
         # Forward itself may have frozen a layer. Any later, a freeze may be for one pass of two.
-        needs_all = not wrapper.find_unused_parameters and model_is_watched()
+        needs_all = not wrapper.find_unused_parameters
+        if self._fast_steps and reviewed and needs_all and not self.model.has_frozen():
+            return outputs
         try:
-            if (needs_all and self.model.has_frozen()) or not reviewed or self._changes is not None:
+            frozen = needs_all and model_is_watched() and self.model.has_frozen()
+            if frozen or not reviewed or self._changes is not None:
                 self._review(wrapper)
             if ddp.allows_unused(wrapper):
                 self.hooks.expect_any_of(wrapper, self.model.trained_parameters)
@@ -138,15 +147,22 @@ class TrackedDDP:
 
     def after_foreign_backward(self) -> None:
         """Forget a pass that is none of ours: it failed, or it was another wrapper's."""
-        self.hooks.take_fired()
+        self.hooks.forget_pass()
 
     def after_backward(self, wrapper: Any, under_join: bool) -> bool:
         """Finish the step if this backward pass reduced our gradients; return whether it did."""
-        fired = self.hooks.take_fired()
+        fired = self.hooks.fired
+        self.hooks.forget_pass()
+        fast = self._fast_steps and self.step.phase is ARMED and not under_join
+        if fast and (self.comm_hook is None or self._hook_communicated(wrapper)):
+            self._fast_steps -= 1
+            self.step.end_backward(reduced=True)
+            self.peers.count_shared_step()
+            return True
         changes, self._pending_repair = self._pending_repair, None
-        if changes is not None and changes.spoiled(wrapper, fired):
+        if changes is not None and changes.spoiled(wrapper, fired.keys()):
             with unguarded:
-                repaired = self._repair(wrapper, changes, fired)
+                repaired = self._repair(wrapper, changes, list(fired.values()))
             if repaired:
                 return self._finish_step(wrapper, under_join)
             if changes.breaks_the_reducer(wrapper):
@@ -171,6 +187,7 @@ class TrackedDDP:
 
     def _review(self, wrapper: Any) -> None:
         """Find what has changed, and hook whatever the next backward pass must be seen on."""
+        self.leave_fast_path()
         earlier, self._changes = self._changes, None
         if not model_is_watched():
             return
@@ -249,20 +266,16 @@ class TrackedDDP:
 
     def _follow_group(self, wrapper: Any) -> None:
         if wrapper.process_group is not self.peers.group():
+            self.leave_fast_path()
             self.peers = Peers(wrapper.process_group)
-            self._fast_path_until = 0
             self.drift.cancel_recheck()
 
     def _finish_step(self, wrapper: Any, under_join: bool) -> bool:
-        self._follow_group(wrapper)
+        regrouped = wrapper.process_group is not self.peers.group()  # which disarms the reducer
         # After an unrepaired cast the reducer sends nothing, so the others may be anywhere.
         cut_off = self.unshared_change is not None and self.unshared_change.patch == "recast"
-        shared = not (under_join or cut_off)
+        shared = not (under_join or cut_off or regrouped)
         shared = shared and (self.comm_hook is None or self._hook_communicated(wrapper))
-        if shared and self.peers.shared_steps < self._fast_path_until:
-            self.step.end_backward(reduced=True)
-            self.peers.count_shared_step()
-            return True
         scheduled = checkin.steps_before_next(self.peers.shared_steps) == 0
         due = scheduled or self.drift.recheck is not None
         if (shared and (due or self.peers.all_check_in() is None)) or self._buckets_unsettled:
@@ -283,11 +296,19 @@ class TrackedDDP:
             if due and not streams.is_capturing(device):
                 self.stream = streams.current(device)
                 self._check_in(wrapper)
-            waits = self.drift.recheck is not None or self.peers.all_check_in() is None
-            if not (waits or self._buckets_unsettled):
-                steps = self.peers.shared_steps
-                self._fast_path_until = steps + checkin.steps_before_next(steps)
+        steps = checkin.steps_before_next(self.peers.shared_steps)
+        self._fast_steps = steps if self._is_settled(wrapper) else 0
         return True
+
+    def _is_settled(self, wrapper: Any) -> bool:
+        """Return whether steps need only be counted, for as long as the model stays as it is."""
+        changed = self._changes or self.unshared_change or self._casts.since_forward
+        repairing = self.hooks.relayed or self._buckets_unsettled
+        waiting = self.drift.recheck is not None or self.peers.all_check_in() is None
+        if changed or repairing or waiting:
+            return False
+        # Under a static graph a freeze must be found before forward, which takes a review.
+        return model_is_watched() and not ddp.has_static_graph(wrapper)
 
     def _hook_communicated(self, wrapper: Any) -> bool:
         """A communication hook may skip the other ranks, which are then free to be anywhere."""
