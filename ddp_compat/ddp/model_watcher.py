@@ -57,7 +57,7 @@ class ModelWatcher:
         return shared or self._snapshot.includes(layer)
 
     def may_have_changed(self) -> bool:
-        """Return False, quickly, if there is no change that could matter before a forward pass."""
+        """Return False, quickly, if no parameter was cast, added, removed or unfrozen."""
         return bool(
             self.first.parameter.dtype is not self.first.dtype
             or not self._is_current()

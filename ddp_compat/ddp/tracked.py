@@ -118,8 +118,6 @@ class TrackedDDP:
     def on_arming(self, wrapper: Any, outputs: List[Tensor]) -> Optional[List[Tensor]]:
         """Return the outputs to arm the reducer with, or None to leave it unarmed."""
         reviewed = self.step.arm(wrapper.training)
-        if wrapper.process_group is not self.peers.group():
-            self._follow_group(wrapper)
         if self.comm_hook is not None:
             self._collectives_at_arming = groups.collectives_issued(wrapper.process_group)
         # Forward itself may have frozen a layer. Any later, a freeze may be for one pass of two.
@@ -154,6 +152,7 @@ class TrackedDDP:
         fired = self.hooks.fired
         self.hooks.forget_pass()
         fast = self._fast_steps and self.step.phase is ARMED and not under_join
+        fast = fast and wrapper.process_group is self.peers.group()
         if fast and (self.comm_hook is None or self._hook_communicated(wrapper)):
             self._fast_steps -= 1
             self.step.end_backward(reduced=True)
@@ -271,11 +270,16 @@ class TrackedDDP:
             self.drift.cancel_recheck()
 
     def _finish_step(self, wrapper: Any, under_join: bool) -> bool:
-        regrouped = wrapper.process_group is not self.peers.group()  # which disarms the reducer
+        self._follow_group(wrapper)
         # After an unrepaired cast the reducer sends nothing, so the others may be anywhere.
         cut_off = self.unshared_change is not None and self.unshared_change.patch == "recast"
-        shared = not (under_join or cut_off or regrouped)
-        shared = shared and (self.comm_hook is None or self._hook_communicated(wrapper))
+        shared = not (under_join or cut_off)
+        if shared and self.comm_hook is not None and not self._hook_communicated(wrapper):
+            if ddp.surely_lacks_gradients(wrapper):  # the hook may yet run, in a further pass
+                self.step.leave_unfinished()
+                return False
+            self.drift.stop()
+            shared = False
         scheduled = checkin.steps_before_next(self.peers.shared_steps) == 0
         due = scheduled or self.drift.recheck is not None
         if (shared and (due or self.peers.all_check_in() is None)) or self._buckets_unsettled:
@@ -314,12 +318,7 @@ class TrackedDDP:
         """A communication hook may skip the other ranks, which are then free to be anywhere."""
         if self._collectives_at_arming is None or self.peers.size == 1:
             return self.peers.size == 1 or self._averages_gradients()  # there is no count to go by
-        communicated = (
-            groups.collectives_issued(wrapper.process_group) != self._collectives_at_arming
-        )
-        if not communicated:
-            self.drift.stop()
-        return communicated
+        return groups.collectives_issued(wrapper.process_group) != self._collectives_at_arming
 
     def _averages_gradients(self) -> bool:
         return self.comm_hook is None or self.comm_hook.averages()

@@ -234,6 +234,11 @@ def reduction_is_complete(wrapper: Any) -> bool:
     return True
 
 
+def surely_lacks_gradients(wrapper: Any) -> bool:
+    """Return whether the reduction is incomplete, where torch can tell without a collective."""
+    return bool(_raise_unless_complete) and not reduction_is_complete(wrapper)
+
+
 def gradient_times(wrapper: Any) -> List[int]:
     """Return the nanosecond at which the reducer last took each parameter's gradient as ready."""
     times: List[int] = wrapper.reducer.get_backward_stats()

@@ -9,13 +9,14 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
-from ..support.training import Model, Trainer, assert_in_step, rank, set_trainable
+from ..support.marks import TORCH
+from ..support.training import Model, Trainer, assert_untouched, rank, set_trainable
 
 FAST_STEP = 6  # between two check-ins
 
 
 def keep_off_the_fast_path(ranks):
-    if rank() in ranks:
+    if rank() in ranks and "ddp_compat" in sys.modules:
         from ddp_compat.ddp.tracked import TrackedDDP
 
         TrackedDDP._is_settled = lambda *_: False
@@ -50,7 +51,7 @@ def round_trip_on_rank_1(trainer):
 
 def round_trip_before_backward(trainer):
     loss = trainer.loss()
-    trainer.model.module.spare.half().float()
+    trainer.model.module.stem.half().float()
     loss.backward()
 
 
@@ -86,9 +87,7 @@ CHANGES = [
 
 def train_through(change, slow_ranks):
     keep_off_the_fast_path(slow_ranks)
-    model = Model(spare=True)
-    set_trainable(model.spare, False)
-    trainer = Trainer(DDP(model)).train(FAST_STEP)
+    trainer = Trainer(DDP(Model())).train(FAST_STEP)
     before = functions_in_a_step(trainer)
     change(trainer)
     after = functions_in_a_step(trainer.train(20))
@@ -115,15 +114,52 @@ def test_a_larger_model_takes_no_more_calls():
         assert "may_have_changed" in small and large == small
 
 
-def moves_to_another_group_before_backward():
+def visits_another_group_in_a_step():
     keep_off_the_fast_path([0])
     trainer = Trainer(DDP(Model(buffers=False))).train(FAST_STEP)
     loss = trainer.loss()
     trainer.model._update_process_group(dist.new_group([0, 1]))
     loss.backward()
+    trainer.model._update_process_group(dist.group.WORLD)
+    return trainer.train(20).record()
+
+
+def validates_alone_in_another_group():
+    trainer = Trainer(DDP(Model(buffers=False))).train(FAST_STEP)
+    trainer.model.process_group = [dist.new_group([member]) for member in range(2)][rank()]
+    if rank() == 0:
+        trainer.loss()
+    trainer.model.process_group = dist.group.WORLD
     return trainer.train(20).record()
 
 
 @pytest.mark.skipif(not hasattr(DDP, "_update_process_group"), reason="torch cannot change groups")
-def test_ranks_on_different_paths_count_a_new_groups_steps_alike():
-    assert assert_in_step(run(moves_to_another_group_before_backward)).messages == []
+@pytest.mark.parametrize("job", [visits_another_group_in_a_step, validates_alone_in_another_group])
+def test_ranks_count_steps_alike_after_a_visit_to_another_group(job):
+    assert_untouched(job)
+
+
+def splits_backward_under_a_hook():
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+
+    keep_off_the_fast_path([0])
+    model = Model(buffers=False)
+    trainer = Trainer(DDP(model))
+    trainer.model.register_comm_hook(None, allreduce_hook)
+    trainer.train(FAST_STEP)
+    set_trainable(model.head, False)  # only rank 0 looks, and from then on sees every gradient
+    with trainer.model.no_sync():
+        trainer.loss().backward()
+    set_trainable(model.head, True)
+    for _ in range(20):
+        loss = trainer.loss()
+        loss.backward(inputs=list(model.head.parameters()), retain_graph=True)
+        loss.backward(inputs=list(model.stem.parameters()))
+        trainer.step()
+        trainer.optimizer.zero_grad()
+    return trainer.record()
+
+
+@pytest.mark.skipif(TORCH < (2, 1), reason="torch cannot tell that a reduction is incomplete")
+def test_a_hook_that_has_not_run_yet_has_not_skipped_the_other_ranks():
+    assert_untouched(splits_backward_under_a_hook)
