@@ -27,7 +27,7 @@ def breaks(name=None, ranks=()):
         calls.append(None)
         raise ZeroDivisionError
 
-    trainer = Trainer(DDP(Model())).train(2)
+    trainer = Trainer(DDP(Model())).train(5)  # with ten steps to go on the fast path
     if rank() in ranks:
         replace(name, broken)
     record = trainer.train(20).record()
