@@ -45,7 +45,7 @@ def two(tensors):
     return lambda: (first(), second())
 
 
-def block(make_step, tensors, order, twin):
+def block(make_step, tensors, order):
     """Step a tracked model and its untracked twin in turn; return the pairs of times."""
     gc.collect()  # the last block's wrappers must be gone, or disable() would leave its taps
     ddp_compat.disable()
@@ -55,8 +55,6 @@ def block(make_step, tensors, order, twin):
         (ddp_compat.enable if ours else ddp_compat.disable)()
         steps[ours] = make_step(tensors)
         seconds(steps[ours], WARM_UP)
-    if not twin:  # both sides then pay for the autograd hook
-        steps[False] = steps[True]
     ddp_compat.enable()
     functions[True] = [vars(owner)[name] for owner, name in TAPPED]
 
@@ -90,10 +88,10 @@ def report(label, clock, blocks):
     )
 
 
-def main(tensors, rounds, names, twin):
+def main(tensors, rounds, names):
     order = random.Random(0)
     for name in names:
-        blocks = [block(CASES[name], tensors, order, twin) for _ in range(rounds)]
+        blocks = [block(CASES[name], tensors, order) for _ in range(rounds)]
         for clock in CLOCKS:
             report(name, clock, blocks)
 
@@ -106,6 +104,5 @@ if __name__ == "__main__":
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=12)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--no-twin", dest="twin", action="store_false", help="time one model")
     options = parser.parse_args()
-    on_ranks(options.ranks, main, options.tensors, options.rounds, options.cases, options.twin)
+    on_ranks(options.ranks, main, options.tensors, options.rounds, options.cases)
