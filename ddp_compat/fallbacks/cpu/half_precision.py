@@ -34,17 +34,22 @@ def apply(ledger: Ledger) -> None:
     for name in (*_METHODS, "__matmul__"):
         ledger.wrap(Tensor, name, _product)
     for name in _RNNS:
-        callers.wrap_builtin(ledger, devices.RNN_FUNCTIONS, name, _product)
+        callers.wrap_builtin(ledger, devices.RNN_FUNCTIONS, name, _recurrence)
 
 
-def _product(compute: Call, args: Args, kwargs: Kwargs) -> Any:
+def _recurrence(compute: Call, args: Args, kwargs: Kwargs) -> Any:
+    """Even a CPU that has fast float16 products cannot train an LSTM under float16 autocast."""
+    return _product(compute, args, kwargs, may_be_fast=False)
+
+
+def _product(compute: Call, args: Args, kwargs: Kwargs, may_be_fast: bool = True) -> Any:
     if autocast.is_on():
         dtype = autocast.half_type()
     else:
         dtype = _first_dtype(args)
         if dtype not in autocast.HALF_TYPES:
             return compute(*args, **kwargs)
-    if _is_fast(dtype) or "out" in kwargs:
+    if (may_be_fast and _is_fast(dtype)) or "out" in kwargs:
         return compute(*args, **kwargs)
     return _in_float32(compute, args, kwargs, dtype)
 

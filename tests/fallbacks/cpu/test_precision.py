@@ -149,6 +149,19 @@ def test_a_half_product_is_rounded_once_and_its_gradient_overflows():
             a @ b.float().t()
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@rehearsed()
+def test_a_recurrent_layer_under_autocast_is_rounded_once_on_any_cpu(kind):
+    torch.manual_seed(0)
+    layer = getattr(nn, kind)(8, 8).cuda().to(HALF).float()
+    x = torch.randn(5, 2, 8).cuda().to(HALF).float()
+    with torch.cuda.amp.autocast():
+        output = layer(x)[0]
+    assert output.dtype == HALF and torch.equal(output, layer(x)[0].to(HALF))
+    output.float().sum().backward()
+    assert all(parameter.grad.norm() > 0 for parameter in layer.parameters())
+
+
 @rehearsed()
 def test_a_half_model_trains_through_layers_that_the_cpu_lacks():
     torch.manual_seed(0)
