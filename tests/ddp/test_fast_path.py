@@ -1,5 +1,6 @@
 """The fast path only saves time: a job does the same with it, without it, or on some ranks."""
 
+import gc
 import sys
 
 import pytest
@@ -86,6 +87,7 @@ CHANGES = [
 
 
 def train_through(change, slow_ranks):
+    gc.disable()  # a collection calls us too, and a full one costs a review
     keep_off_the_fast_path(slow_ranks)
     trainer = Trainer(DDP(Model())).train(FAST_STEP)
     before = functions_in_a_step(trainer)
@@ -105,6 +107,7 @@ def test_a_change_ends_the_same_on_either_path(change):
 
 
 def calls_by_depth():
+    gc.disable()
     models = [nn.Sequential(Model(), *(nn.Linear(2, 2) for _ in range(n))) for n in (0, 20)]
     return [functions_in_a_step(Trainer(DDP(models.pop())).train(FAST_STEP)) for _ in range(2)]
 
