@@ -31,12 +31,17 @@ def unused(tensors):
     return stepper(DistributedDataParallel(make_model(tensors), find_unused_parameters=True))
 
 
-def hook(tensors):
+def hook(tensors, disguise=lambda function: function):
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
     wrapper = DistributedDataParallel(make_model(tensors))
-    wrapper.register_comm_hook(None, allreduce_hook)
+    wrapper.register_comm_hook(None, disguise(allreduce_hook))
     return stepper(wrapper)
+
+
+def own_hook(tensors):
+    """A script's own hook may skip the other ranks, so each step counts its collectives."""
+    return hook(tensors, lambda function: lambda state, bucket: function(state, bucket))
 
 
 def two(tensors):
@@ -96,7 +101,7 @@ def main(tensors, rounds, names):
             report(name, clock, blocks)
 
 
-CASES = {case.__name__: case for case in (plain, unused, hook, two)}
+CASES = {case.__name__: case for case in (plain, unused, hook, own_hook, two)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -119,7 +119,9 @@ class TrackedDDP:
         """Return the outputs to arm the reducer with, or None to leave it unarmed."""
         reviewed = self.step.arm(wrapper.training)
         if self.comm_hook is not None:
-            self._collectives_at_arming = groups.collectives_issued(wrapper.process_group)
+            group = wrapper.process_group
+            certain = self.comm_hook.always_reaches(group)
+            self._collectives_at_arming = None if certain else groups.collectives_issued(group)
         # Forward itself may have frozen a layer. Any later, a freeze may be for one pass of two.
         needs_all = not wrapper.find_unused_parameters
         if self._fast_steps and reviewed and needs_all and not self.model.has_frozen():
@@ -321,7 +323,7 @@ class TrackedDDP:
         return groups.collectives_issued(wrapper.process_group) != self._collectives_at_arming
 
     def _averages_gradients(self) -> bool:
-        return self.comm_hook is None or self.comm_hook.averages()
+        return self.comm_hook is None or self.comm_hook.averages
 
     def _check_in(self, wrapper: Any) -> None:
         casts, relaying = self._casts, bool(self.hooks.relayed)
@@ -367,7 +369,7 @@ class TrackedDDP:
             deliver(mistakes.of_round_trip(self._casts.line, checkin.INTERVAL))
         if cast_unequally:  # weight decay carries a difference into the momentum, and back out
             repair.broadcast_optimizer_state(wrapper, self.peers, trained)
-        if any_relays and not (self.comm_hook is not None and self.comm_hook.has_state()):
+        if any_relays and not (self.comm_hook is not None and self.comm_hook.has_state):
             self._rewrap(wrapper, trained)
         else:
             ddp.broadcast_from_rank_0(wrapper, shared)

@@ -1,7 +1,7 @@
 """These functions know the inside of DistributedDataParallel."""
 
 import contextlib
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ ARMING_METHOD = "prepare_for_backward"  # of the reducer: it acts on the next ba
 UNHOOKING_METHOD = "_remove_autograd_hooks"  # after it, the wrapper reduces nothing
 COMM_HOOK_METHODS = ("register_comm_hook", "_register_comm_hook", "_register_builtin_comm_hook")
 _AVERAGING_HOOKS = ("default_hooks", "powerSGD_hook", "quantization_hooks")
+_ALLREDUCING_HOOKS = ("allreduce_hook", "fp16_compress_hook", "bf16_compress_hook")
 
 # Takes a reducer, is exact and communicates nothing. None before torch 2.1.
 _raise_unless_complete: Any = getattr(
@@ -23,29 +24,25 @@ _raise_unless_complete: Any = getattr(
 )
 
 
-class CommHook(NamedTuple):
+class CommHook:
     """This is a call that registered a communication hook. The reducer does not tell of it."""
 
-    method: str
-    args: Tuple[Any, ...]
-    kwargs: Dict[str, Any]
+    def __init__(self, method: str, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> None:
+        self.method, self.args, self.kwargs = method, args, kwargs
+        given = dict(zip(("state", "hook"), args), **kwargs)
+        state, function = given.get("state") if "hook" in given else None, given.get("hook")
+        # It may keep that state by bucket, as PowerSGD does.
+        self.has_state = state is not None and not isinstance(state, torch.distributed.ProcessGroup)
+        source = str(getattr(state if self.has_state else function, "__module__", ""))
+        in_torch = source.startswith("torch.") and source.rpartition(".")[2] in _AVERAGING_HOOKS
+        self.averages = function is None or in_torch  # every rank is left with the same gradients
+        self._allreduces = in_torch and getattr(function, "__qualname__", "") in _ALLREDUCING_HOOKS
+        self._group = state
 
-    def _state_and_function(self) -> Tuple[Any, Any]:
-        given = dict(zip(("state", "hook"), self.args), **self.kwargs)
-        return (given["state"], given["hook"]) if "hook" in given else (None, None)
-
-    def has_state(self) -> bool:
-        """Return whether the hook has state, which it may keep by bucket, as PowerSGD does."""
-        state = self._state_and_function()[0]
-        return state is not None and not isinstance(state, torch.distributed.ProcessGroup)
-
-    def averages(self) -> bool:
-        """Return whether it is known to leave every rank with the same gradients."""
-        state, function = self._state_and_function()
-        if function is None:
-            return True
-        source = getattr(state if self.has_state() else function, "__module__", "")
-        return source.startswith("torch.") and source.rpartition(".")[2] in _AVERAGING_HOOKS
+    def always_reaches(self, group: Any) -> bool:
+        """Return whether the hook is known to all-reduce every bucket over this group."""
+        own = torch.distributed.group.WORLD if self._group is None else self._group
+        return self._allreduces and own is group
 
 
 def recorded_comm_hook(wrapper: Any) -> Optional[CommHook]:

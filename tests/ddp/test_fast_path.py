@@ -148,7 +148,7 @@ def splits_backward_under_a_hook():
     keep_off_the_fast_path([0])
     model = Model(buffers=False)
     trainer = Trainer(DDP(model))
-    trainer.model.register_comm_hook(None, allreduce_hook)
+    trainer.model.register_comm_hook(None, lambda state, bucket: allreduce_hook(state, bucket))
     trainer.train(FAST_STEP)
     set_trainable(model.head, False)  # only rank 0 looks, and from then on sees every gradient
     with trainer.model.no_sync():
