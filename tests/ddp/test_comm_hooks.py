@@ -5,10 +5,10 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from ..support.marks import TORCH
+from ..support.marks import torch_from
 from ..support.training import Model, Trainer, assert_untouched, rank
 
-pytestmark = pytest.mark.skipif(TORCH < (1, 10), reason="torch's hooks do not run over gloo")
+pytestmark = torch_from(1, 10)
 
 
 def torch_hook(name):

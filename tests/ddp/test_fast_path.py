@@ -142,13 +142,14 @@ def test_ranks_count_steps_alike_after_a_visit_to_another_group(job):
     assert_untouched(job)
 
 
-def splits_backward_under_a_hook():
+def splits_backward_under_a_hook(own):
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
     keep_off_the_fast_path([0])
     model = Model(buffers=False)
     trainer = Trainer(DDP(model))
-    trainer.model.register_comm_hook(None, lambda state, bucket: allreduce_hook(state, bucket))
+    hook = (lambda state, bucket: allreduce_hook(state, bucket)) if own else allreduce_hook
+    trainer.model.register_comm_hook(None, hook)
     trainer.train(FAST_STEP)
     set_trainable(model.head, False)  # only rank 0 looks, and from then on sees every gradient
     with trainer.model.no_sync():
@@ -164,5 +165,6 @@ def splits_backward_under_a_hook():
 
 
 @pytest.mark.skipif(TORCH < (2, 1), reason="torch cannot tell that a reduction is incomplete")
-def test_a_hook_that_has_not_run_yet_has_not_skipped_the_other_ranks():
-    assert_untouched(splits_backward_under_a_hook)
+@pytest.mark.parametrize("own", [False, True])
+def test_a_hook_that_has_not_run_yet_has_not_skipped_the_other_ranks(own):
+    assert_untouched(splits_backward_under_a_hook, own)
