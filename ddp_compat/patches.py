@@ -88,36 +88,36 @@ PATCHES = (
     Patch(
         "single-process",
         "run a distributed script as a world of one",
-        Hook("sys", "fallbacks.single_process:apply"),
+        Hook("sys", "launch.single_process:apply"),
         default=False,
     ),
     Patch(
         "old-torch",
         "accept removed aliases, and keywords that changed no result",
-        Hook("torch", "fallbacks.old_torch:apply"),
+        Hook("torch", "legacy.old_torch:apply"),
     ),
     Patch(
         "legacy-torch",
         "restore what torch has removed",
-        Hook("torch", "fallbacks.legacy:restore_torch"),
+        Hook("torch", "legacy:restore_torch"),
         default=False,
     ),
     Patch(
         "legacy-numpy",
         "restore what NumPy has removed",
-        Hook("numpy", "fallbacks.legacy:restore_numpy"),
+        Hook("numpy", "legacy:restore_numpy"),
         default=False,
     ),
     Patch(
         "legacy-python",
         "restore what Python has removed",
-        Hook("sys", "fallbacks.legacy:restore_python"),
+        Hook("sys", "legacy:restore_python"),
         default=False,
     ),
     Patch(
         "trust-checkpoints",
         "torch.load unpickles anything, so a file can run code",
-        Hook("torch", "fallbacks.trust_checkpoints:apply"),
+        Hook("torch", "legacy.trust_checkpoints:apply"),
         default=False,
     ),
     Patch(
@@ -141,13 +141,13 @@ PATCHES = (
     Patch(
         "module-prefix",
         "load_state_dict adds or drops 'module.'",
-        Hook("torch", "fallbacks.module_prefix:apply"),
+        Hook("torch", "ddp.module_prefix:apply"),
         default=False,
     ),
     Patch(
         "cpu",
         "run a script written for GPUs on CPU ranks",
-        Hook("torch", "fallbacks.cpu:apply"),
+        Hook("torch", "rehearsal:apply"),
         default=False,
     ),
     Patch(

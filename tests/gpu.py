@@ -15,7 +15,7 @@ from .support.jobs import run
 
 OUTCOMES = ("passed", "failed", "skipped")
 # Of the tests outside tests/device, these run one script under --cpu and on the real device.
-COMPARISONS = "tests/fallbacks/cpu/"
+COMPARISONS = "tests/rehearsal/"
 
 
 class Tally:

@@ -9,7 +9,9 @@ import importlib.util
 from .support.processes import ROOT
 
 PACKAGE = ROOT / "ddp_compat"
-FROM_THE_BOTTOM = "core torch_api ddp launch apex fallbacks diagnosis patches __init__ cli __main__"
+FROM_THE_BOTTOM = (
+    "core torch_api ddp launch apex legacy rehearsal diagnosis patches __init__ cli __main__"
+)
 LAYERS = FROM_THE_BOTTOM.split()
 
 

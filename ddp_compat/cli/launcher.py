@@ -44,7 +44,7 @@ def _pretended_gpus() -> Optional[int]:
     """Return how many GPUs ``--cpu`` pretends to have, or None without it."""
     if ENGINE.status()["cpu"].state != "applied":
         return None
-    from ..fallbacks.cpu import gpus
+    from ..rehearsal import gpus
 
     return gpus.count()
 

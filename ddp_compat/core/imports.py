@@ -7,7 +7,6 @@ so a small finder stands in for it until then, and itself serves a target that i
 import sys
 
 from .messages import log_once
-from .warning_frames import hidden_from_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,7 +59,6 @@ def _register_with_wrapt(callbacks: "Dict[str, List[Callback]]") -> None:
 
 
 def _call_back_from_loader(loader: "Any", name: str) -> None:
-    @hidden_from_warnings
     def exec_module(module: "Any") -> None:
         del loader.exec_module
         _loading.add(name)

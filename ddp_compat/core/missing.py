@@ -8,8 +8,6 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from .wrapping import hidden_from_warnings
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
@@ -29,7 +27,6 @@ class _WithFallback(ModuleType):
         return vars(self).get("__getattr__", self.__getattribute__)(name)
 
 
-@hidden_from_warnings
 def serve_attributes(
     module: "Any", names: "Container[str]", find: "Find", ledger: "Ledger"
 ) -> None:

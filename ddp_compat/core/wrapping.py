@@ -9,7 +9,6 @@ import sys
 
 from . import imports
 from .attributes import Change
-from .warning_frames import hidden_from_warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,12 +20,10 @@ if TYPE_CHECKING:
 _wrapped: "Dict[Tuple[int, str], WrappedAttribute]" = {}
 
 
-@hidden_from_warnings
 def _pass_on(original: "Call", args: "Any", kwargs: "Any") -> "Any":
     return original(*args, **kwargs)
 
 
-@hidden_from_warnings
 def _calling(route: "List[Any]", stock: "Call") -> "Call":
     """Return a look-alike of ``stock`` that calls ``route``, an ``around`` and its original."""
     import functools
@@ -93,7 +90,6 @@ def look_alike(value: "Any", owner: "Any", name: str) -> "Any":
 def _inherited(owner: type, name: str, stock: "Call") -> "Call":
     """Return a look-alike that finds the method as ``super()`` does, for bases can change too."""
 
-    @hidden_from_warnings
     def from_base(original: "Call", args: "Any", kwargs: "Any") -> "Any":
         if args and isinstance(args[0], owner):
             return getattr(super(owner, args[0]), name)(*args[1:], **kwargs)
@@ -163,7 +159,6 @@ class WrappedAttribute:
 
     def add(self, layer: "Tuple[int, Around]") -> None:
         """Add an order and an ``around``. A higher order is further from the original."""
-        hidden_from_warnings(layer[1])
         self._set_layers(sorted([*self._layers, layer], key=lambda each: each[0]))
 
     def remove(self, layer: "Tuple[int, Around]") -> None:

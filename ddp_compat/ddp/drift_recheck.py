@@ -9,7 +9,6 @@ import types
 from typing import Any, Callable, List, Optional, Sequence
 
 from ..core.ledger import Ledger
-from ..core.wrapping import hidden_from_warnings
 
 _PASSES_TO_WAIT = 64  # gradients may be accumulated, or the optimizer never be used
 
@@ -27,7 +26,6 @@ class DriftRecheck:
             with contextlib.suppress(AttributeError):
                 self._taps.set(optimizer, "step", self._tapped_step(optimizer))
 
-    @hidden_from_warnings
     def _tapped_step(self, optimizer: Any) -> Any:
         original = optimizer.step
 

@@ -14,7 +14,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..core.wrapping import hidden_from_warnings
 from ..torch_api import autograd, compiler, ddp, groups
 from . import registry
 from .guard import watching_the_model, watching_the_wrapper
@@ -131,7 +130,6 @@ def _around_join_exit(original: Call, args: Args, kwargs: Kwargs) -> Any:
 
 
 @contextlib.contextmanager
-@hidden_from_warnings
 def _around_join_generator(original: Call, args: Args, kwargs: Kwargs) -> Iterator[None]:
     with original(*args, **kwargs):
         _joins.append(None)

@@ -9,8 +9,6 @@ import os
 import sys
 import time
 
-from ..core.wrapping import hidden_from_warnings
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, List, Optional
@@ -77,7 +75,6 @@ def _watch_children(multiprocessing: "Any", ledger: "Ledger") -> None:
     ledger.wrap(multiprocessing.process.BaseProcess, "_bootstrap", bootstrap)
 
 
-@hidden_from_warnings
 def _recording_errors(run: "Call", errors: "List[BaseException]") -> "Call":
     def recording() -> "Any":
         try:

@@ -12,7 +12,6 @@ import torch.distributed as dist
 from ..core.arguments import Args, Call, Kwargs, by_name
 from ..core.findings import RAISED, WARNED, add_to_error, as_error, deliver
 from ..core.ledger import Ledger
-from ..core.wrapping import hidden_from_warnings
 from . import overdue_timer, roll_call, wrong_launch
 from .address import Address, resolve
 from .commands import command, launch_command
@@ -21,7 +20,6 @@ from .variables import CannotStart, Unusable, check_rank
 _PORT_IN_USE = re.compile("address already in use|EADDRINUSE|only one usage of each socket", re.I)
 
 
-@hidden_from_warnings
 def explained(init: Call, args: Args, kwargs: Kwargs, ledger: Ledger) -> Any:
     """Call ``init``. An explanation goes inside its error, so a script that copes hears none."""
     address, problem = None, None

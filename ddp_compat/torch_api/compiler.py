@@ -34,7 +34,6 @@ def has_compiled() -> bool:
 
 def unless_compiling(around: Call) -> Call:
     """Return an ``around`` that dynamo traces straight through to the original."""
-    wrapping.hidden_from_warnings(around)
 
     def choose(original: Call, args: Args, kwargs: Kwargs) -> Any:
         if is_compiling():

@@ -1,6 +1,6 @@
 """These are the private names of torch that old scripts use. This file does not import torch.
 
-A path is ``module:attribute``, as in ``fallbacks.legacy``, which reads this file.
+A path is ``module:attribute``, as in ``legacy``, which reads this file.
 """
 
 from types import FrameType

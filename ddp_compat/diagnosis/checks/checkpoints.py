@@ -10,7 +10,7 @@ from ...core.arguments import Args, Call, Kwargs, by_name
 from ...core.findings import WARNED, Finding, deliver
 from ...core.ledger import Ledger
 from ...core.messages import some_of
-from ...fallbacks import module_prefix
+from ...ddp import module_prefix
 from ...torch_api import checkpoints
 
 _PATCH = "check-checkpoints"

@@ -24,7 +24,6 @@ from ...core.arguments import Args, Call, Kwargs
 from ...core.callsite import Line, module_of, stack, user_frame
 from ...core.findings import WARNED, Finding, deliver, this_rank
 from ...core.ledger import Ledger
-from ...core.wrapping import hidden_from_warnings
 
 _PREFIX = "ddp_compat-writers-"
 _WRITES_PER_LINE = 3  # later ones are not looked at
@@ -41,7 +40,6 @@ def apply(_: Any, ledger: Ledger) -> None:
             writes.note(args[1] if len(args) > 1 else kwargs.get("f"))
         return original(*args, **kwargs)
 
-    @hidden_from_warnings
     def opening(original: Call, args: Args, kwargs: Kwargs) -> Any:
         mode = args[1] if len(args) > 1 else kwargs.get("mode")
         if isinstance(mode, str) and "w" in mode:
@@ -63,7 +61,6 @@ class _Open:
         self.__signature__ = inspect.signature(original)
         self._original, self._around = original, around
 
-    @hidden_from_warnings
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._around(self._original, args, kwargs)
 

@@ -4,7 +4,7 @@ import re
 from typing import Any, List, Optional
 
 from ...core.messages import some_of
-from ...fallbacks import module_prefix
+from ...ddp import module_prefix
 from ...torch_api import remains
 from .known import CauseAndFix, Crash, KnownError
 

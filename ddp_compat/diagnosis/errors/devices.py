@@ -6,8 +6,8 @@ import re
 import sys
 from typing import Optional
 
+from ... import rehearsal
 from ...core import versions
-from ...fallbacks import cpu
 from ...launch.visible_devices import hides_all
 from .known import CauseAndFix, Crash, KnownError
 
@@ -43,7 +43,7 @@ _EXTENSION = (
 
 def _has_no_gpu() -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and not cpu.is_on() and not torch.cuda.is_available()
+    return torch is not None and not rehearsal.is_on() and not torch.cuda.is_available()
 
 
 def _without_gpu(what: str, crash: Crash) -> Optional[CauseAndFix]:
@@ -57,8 +57,8 @@ def _without_gpu(what: str, crash: Crash) -> Optional[CauseAndFix]:
     else:
         why = "torch finds no GPU that it can use"
     fix = "To rehearse it on the CPU, run it with python -m ddp_compat --cpu"
-    if not versions.torch_at_least(cpu.OLDEST_TORCH):
-        fix += f", on torch {versions.dotted(cpu.OLDEST_TORCH)} or later"
+    if not versions.torch_at_least(rehearsal.OLDEST_TORCH):
+        fix += f", on torch {versions.dotted(rehearsal.OLDEST_TORCH)} or later"
     return f"This script needs {what}, and {why}.", fix + "."
 
 
@@ -84,9 +84,9 @@ def _checked_for_gpu(crash: Crash) -> Optional[CauseAndFix]:
 
 
 def _beyond_rehearsal(what: str) -> Optional[CauseAndFix]:
-    if not cpu.is_on():
+    if not rehearsal.is_on():
         return None
-    from ...fallbacks.cpu import refusals
+    from ...rehearsal import refusals
 
     return refusals.cause_for(what), refusals.FIX
 

@@ -9,8 +9,8 @@ import re
 import sys
 from typing import Optional, Union
 
-from ...fallbacks.legacy import install, numpy_rows, python_rows, torch_rows
-from ...fallbacks.legacy.rows import Behaviour, Name, Table
+from ...legacy import install, numpy_rows, python_rows, torch_rows
+from ...legacy.rows import Behaviour, Name, Table
 from ...torch_api import remains, removed
 from .known import CauseAndFix, Crash, KnownError
 

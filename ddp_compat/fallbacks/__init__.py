@@ -1,1 +1,0 @@
-"""These patches stand in for what a script expects and this machine or release lacks."""

@@ -1,0 +1,143 @@
+"""This is what the script finds in ``torch.cuda``, and in the modules that describe CUDA."""
+
+import collections
+import contextlib
+import types
+from typing import Any, Dict, Iterator
+
+import torch
+
+from ..core.arguments import Call
+from ..core.ledger import Ledger
+from ..torch_api import devices
+from . import callers, gpus, placement, seeds, streams
+from .tensors import gpu_of
+
+_NAME = "ddp_compat pretended GPU"
+_MEMORY = 40 * 2**30
+_CAPABILITY = (8, 0)
+
+_DO_NOTHING = """
+    empty_cache init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached reset_peak_memory_stats set_per_process_memory_fraction
+    set_sync_debug_mode synchronize
+""".split()
+_ANSWER_ZERO = """
+    clock_rate device_memory_used get_sync_debug_mode max_memory_allocated max_memory_cached
+    max_memory_reserved memory_allocated memory_cached memory_reserved memory_usage power_draw
+    temperature utilization
+""".split()
+_ANSWER_TRUE = "can_device_access_peer is_available is_bf16_supported is_tf32_supported".split()
+
+
+def _answer(value: Any) -> Call:
+    return lambda *args, **kwargs: value
+
+
+@contextlib.contextmanager
+def _empty_block(*args: Any, **kwargs: Any) -> Iterator[None]:
+    yield
+
+
+class device:
+    """This makes a GPU the current one inside a block."""
+
+    def __init__(self, device: Any) -> None:
+        nowhere = isinstance(device, int) and device < 0
+        self.idx = -1 if nowhere else gpus.index_or_current(device)
+
+    def __enter__(self) -> None:
+        self._before = gpus.current(), placement.latest()
+        _set_device(self.idx)
+
+    def __exit__(self, *_: Any) -> None:
+        gpus.select(self._before[0])
+        if self._before[1] >= 0:
+            placement.use(self._before[1])
+
+
+def _set_device(device: Any) -> None:
+    gpus.select(device)
+    if placement.latest() >= 0:
+        placement.use(gpus.current())
+
+
+def _properties(device: Any = None) -> Any:
+    gpus.index_or_current(device)
+    return types.SimpleNamespace(
+        name=_NAME,
+        major=_CAPABILITY[0],
+        minor=_CAPABILITY[1],
+        total_memory=_MEMORY,
+        multi_processor_count=108,
+        max_threads_per_multi_processor=2048,
+        warp_size=32,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+    )
+
+
+_CUDA: Dict[str, Any] = {
+    **dict.fromkeys([*_DO_NOTHING, *devices.PRIVATE_CUDA_CALLS], _answer(None)),
+    **dict.fromkeys(_ANSWER_ZERO, _answer(0)),
+    **dict.fromkeys(_ANSWER_TRUE, _answer(True)),
+    **seeds.FUNCTIONS,
+    "device_count": gpus.count,
+    "current_device": gpus.current,
+    "set_device": _set_device,
+    "device": device,
+    "device_of": lambda obj: device(gpu_of(obj) if isinstance(obj, torch.Tensor) else -1),
+    "is_initialized": lambda: placement.latest() >= 0,
+    "get_device_properties": _properties,
+    "get_device_name": lambda device=None: _properties(device).name,
+    "get_device_capability": _answer(_CAPABILITY),
+    "get_arch_list": lambda: ["sm_{}{}".format(*_CAPABILITY)],
+    "mem_get_info": _answer((_MEMORY, _MEMORY)),
+    "memory_stats": lambda device=None: collections.defaultdict(int),
+    "memory_snapshot": lambda *args, **kwargs: [],
+    "memory_summary": _answer(f"{_NAME}: memory is not counted"),
+    "list_gpu_processes": _answer(f"{_NAME}: processes are not listed"),
+    "is_current_stream_capturing": _answer(False),
+    "cudart": _answer(
+        types.SimpleNamespace(cudaProfilerStart=_answer(0), cudaProfilerStop=_answer(0))
+    ),
+    "Stream": streams.Stream,
+    "Event": streams.Event,
+    "stream": streams.stream,
+    "StreamContext": streams.stream,
+    "set_stream": streams.set_stream,
+    "current_stream": streams.current_stream,
+    "default_stream": streams.default_stream,
+}
+_ACCELERATOR: Dict[str, Any] = {
+    **_CUDA,
+    "current_accelerator": _answer(torch.device("cuda")),
+    "current_device_index": gpus.current,
+    "current_device_idx": gpus.current,
+    "set_device_index": _set_device,
+    "set_device_idx": _set_device,
+    "device_index": device,
+    "get_memory_info": _CUDA["mem_get_info"],
+}
+_PROFILING: Dict[str, Any] = {
+    **dict.fromkeys("mark range_push range_pop range_start range_end".split(), _answer(0)),
+    **dict.fromkeys(("start", "stop"), _answer(None)),
+    **dict.fromkeys(("range", "profile"), _empty_block),
+}
+
+
+def apply(ledger: Ledger) -> None:
+    """Show the script each table in the modules that have its names."""
+    cuda = torch.cuda
+    views = [
+        *((module, _CUDA) for module in (cuda, cuda.memory, cuda.random, cuda.streams)),
+        *((module, _PROFILING) for module in (cuda.nvtx, cuda.profiler)),
+        (getattr(torch, "accelerator", None), _ACCELERATOR),
+        (torch.autograd.profiler, {"emit_nvtx": _empty_block}),
+        (torch.backends.cuda, {"is_built": _answer(True)}),
+        (torch.backends.cudnn, {"is_available": _answer(True), "version": _answer(8902)}),
+        (torch.version, {"cuda": torch.version.cuda or "12.1"}),
+    ]
+    for module, table in views:
+        if module is not None:
+            callers.show(ledger, module, table)

@@ -1,0 +1,96 @@
+"""Functions that create a tensor accept a GPU, and record where the tensor is meant to be."""
+
+from typing import Any, Optional
+
+import torch
+from torch import Tensor
+
+from ..core.arguments import Args, Call, Kwargs
+from ..core.ledger import Ledger
+from ..torch_api import devices
+from . import callers, gpus, placement, seeds, tensor_types
+
+_FUNCTIONS = """
+    arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_permuted
+    empty_strided eye from_file full full_like hamming_window hann_window kaiser_window linspace
+    logspace normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
+    range scalar_tensor sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor
+    sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor tensor tril_indices triu_indices zeros
+    zeros_like
+""".split()
+_METHODS = "new new_empty new_empty_strided new_full new_ones new_tensor new_zeros".split()
+_SHARING_MEMORY = ("as_tensor", "asarray")
+
+
+def apply(ledger: Ledger) -> None:
+    """Wrap every factory, and the mode that supplies a default device."""
+    if devices.DEFAULT_DEVICE_MODE is not None:
+        ledger.wrap(devices.DEFAULT_DEVICE_MODE, "__torch_function__", _supply_default_device)
+    for name in _FUNCTIONS:
+        callers.wrap_builtin(ledger, torch, name, _convert if name in _SHARING_MEMORY else _create)
+    for name in ("fftfreq", "rfftfreq"):
+        callers.wrap_builtin(ledger, torch.fft, name, _create)
+    callers.wrap_builtin(ledger, torch.nested, "nested_tensor", _create)
+    for name in ("from_numpy", "frombuffer"):
+        callers.wrap_builtin(ledger, torch, name, _adopt)
+    for name in _METHODS:
+        ledger.wrap(Tensor, name, _create)
+
+
+def _create(create: Call, args: Args, kwargs: Kwargs) -> Any:
+    device = kwargs.get("device")
+    if kwargs.get("pin_memory"):
+        return placement.record(create(*args, **dict(kwargs, pin_memory=False)), placement.PINNED)
+    if device is None:
+        return _in_default_place(create(*args, **kwargs), args, kwargs)
+    place = placement.place_named(device)
+    if place is None:
+        return create(*args, **kwargs)
+    # torch's own code passes on the CPU that it reads from tensors, wherever they are meant to be.
+    if place == placement.HOST and not callers.sees_gpus(callers.THROUGH_WRAPPER):
+        return create(*args, **kwargs)
+    if place >= 0:
+        seeds.start()
+    return placement.record(create(*args, **dict(kwargs, device=gpus.CPU)), place)
+
+
+def _in_default_place(tensor: Tensor, args: Args, kwargs: Kwargs) -> Tensor:
+    like = args[0] if args else None
+    place: Optional[int]
+    if isinstance(like, Tensor):
+        place = placement.recorded(like)
+    elif any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
+        place = None
+    else:
+        place = gpus.current() if tensor_types.default_is_cuda() else placement.HOST
+    if place is not None and placement.recorded(tensor) is None:  # else it has a default device
+        placement.record(tensor, max(place, placement.HOST))
+    return tensor
+
+
+def _adopt(adopt: Call, args: Args, kwargs: Kwargs) -> Any:
+    return placement.record(adopt(*args, **kwargs), placement.HOST)
+
+
+def _convert(convert: Call, args: Args, kwargs: Kwargs) -> Any:
+    """These return their argument or share its memory, unless they have to move it."""
+    place = placement.place_named(kwargs.get("device"))
+    if place == placement.HOST and not callers.sees_gpus(callers.THROUGH_WRAPPER):
+        return convert(*args, **kwargs)
+    if place is None:
+        return _in_default_place(convert(*args, **kwargs), args, kwargs)
+    tensor = convert(*args, **dict(kwargs, device=gpus.CPU))
+    if not args or not isinstance(args[0], Tensor):
+        placement.record(tensor, placement.HOST)
+    return placement.moved(tensor, place)
+
+
+def _supply_default_device(dispatch: Call, args: Args, kwargs: Kwargs) -> Any:
+    mode, function, *rest = args
+    options = (rest[2] if len(rest) > 2 else None) or {}
+    applies = function in devices.DEFAULT_DEVICE_FACTORIES and options.get("device") is None
+    if not applies or mode.device.type != "cuda":
+        return dispatch(*args, **kwargs)
+    seeds.start()
+    tensor = dispatch(mode, function, *rest[:2], dict(options, device=gpus.CPU))
+    return placement.record(tensor, gpus.index_of(mode.device))

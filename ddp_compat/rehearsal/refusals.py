@@ -1,0 +1,71 @@
+"""What needs a real GPU raises an error that says so, which a script with a fallback can catch."""
+
+import os
+from typing import Any
+
+import torch
+
+from ..core import findings
+from ..core.arguments import Args, Call, Kwargs
+from ..core.ledger import Ledger
+from ..torch_api import compiler, devices
+from . import callers
+
+KIND = "needs-real-gpu"
+FIX = "Switch that part off for the rehearsal, or run on a GPU without --cpu."
+
+
+def cause_for(what: str) -> str:
+    """Return the sentence that says that something cannot be rehearsed."""
+    return f"{what} needs a real GPU, so --cpu cannot rehearse it."
+
+
+def refusal(what: str) -> Exception:
+    """Return the error to raise for something that cannot be rehearsed."""
+    return findings.as_error(
+        findings.Finding.here("cpu", KIND, cause_for(what), FIX, findings.RAISED)
+    )
+
+
+def apply(ledger: Ledger) -> None:
+    """Refuse graph capture, CUDA extensions and Triton, and run ``torch.compile`` uncompiled."""
+    capture = dict.fromkeys(("graph", "graph_pool_handle", "make_graphed_callables"), _capture)
+    for module in (torch.cuda, torch.cuda.graphs):
+        callers.show(ledger, module, dict(capture, CUDAGraph=CUDAGraph))
+    ledger.after_import("torch.utils.cpp_extension", _wrap_builders)
+    ledger.after_import("triton.runtime.jit", lambda m, _: _wrap_launch(m.JITFunction, ledger))
+    ledger.after_import("triton.runtime.autotuner", lambda m, _: _wrap_launch(m.Autotuner, ledger))
+    ledger.after_import(compiler.DYNAMO, devices.compile_nothing)
+
+
+def _capture(*args: Any, **kwargs: Any) -> Any:
+    raise refusal("Capturing a CUDA graph")
+
+
+class CUDAGraph:
+    """This is a class so that annotations can name it."""
+
+    __init__ = _capture
+
+
+def _wrap_builders(cpp_extension: Any, ledger: Ledger) -> None:
+    for name in ("load", "load_inline"):
+        ledger.wrap(cpp_extension, name, _build)
+
+
+def _build(build: Call, args: Args, kwargs: Kwargs) -> Any:
+    options = dict(zip(("name", "sources"), args), **kwargs)
+    sources = options.get("sources") or ()
+    paths = [sources] if isinstance(sources, (str, os.PathLike)) else sources
+    from_files = any(str(path).endswith((".cu", ".cuh")) for path in paths)
+    if from_files or options.get("cuda_sources") or options.get("with_cuda"):
+        raise refusal(f"The CUDA extension {options.get('name')!r}")
+    return build(*args, **kwargs)
+
+
+def _wrap_launch(kernel_type: type, ledger: Ledger) -> None:
+    def launch(*_: Any) -> Any:
+        raise refusal("A Triton kernel")
+
+    # In Triton 2.0 each kernel has a run of its own, which kernel[grid] looks up.
+    ledger.wrap(kernel_type, "run" if hasattr(kernel_type, "run") else "__getitem__", launch)

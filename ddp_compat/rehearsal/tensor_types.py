@@ -1,0 +1,89 @@
+"""These stand in for ``torch.cuda.FloatTensor`` and its kin, as classes and as strings."""
+
+from typing import Any, List, Optional
+
+import torch
+from torch import Tensor
+
+from ..core.arguments import Args, Call, Kwargs
+from ..core.ledger import Ledger
+from . import callers, gpus, placement
+from .tensors import gpu_of
+
+_KINDS = "BFloat16 Bool Byte Char Double Float Half Int Long Short".split()
+_CUDA_PREFIX = "torch.cuda."
+
+_cuda_default: List[str] = []  # the default tensor type, while that is one of CUDA's
+
+
+class _CudaTensorType(type):
+    """Each of these classes creates and recognises the tensors of one CPU type on a GPU."""
+
+    _on_cpu: Any
+    is_cuda = True
+
+    def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        tensor = cls._on_cpu(*args, **kwargs)
+        if args and hasattr(args[0], "__array_interface__"):
+            tensor = tensor.clone()  # the CPU's type would share the array's memory
+        return placement.record(tensor, gpus.index_or_current(device))
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls._on_cpu) and gpu_of(value) >= 0
+
+    def __getattr__(cls, name: str) -> Any:
+        if name in ("dtype", "layout", "is_sparse"):
+            return getattr(cls._on_cpu, name)
+        raise AttributeError(name)
+
+
+def apply(ledger: Ledger) -> None:
+    """Replace the classes, and wrap the functions that take one or its name."""
+    for cuda, cpu in ((torch.cuda, torch), (torch.cuda.sparse, torch.sparse)):
+        for name in (kind + "Tensor" for kind in _KINDS):
+            if hasattr(cuda, name) and hasattr(cpu, name):
+                members = {"_on_cpu": getattr(cpu, name), "__module__": cuda.__name__}
+                ledger.set(cuda, name, _CudaTensorType(name, (), members))
+    ledger.wrap(Tensor, "type", _type)
+    ledger.wrap(torch, "set_default_tensor_type", _set_default)
+    ledger.on_undo(_cuda_default.clear)
+
+
+def default_is_cuda() -> bool:
+    """Return whether the script has made one of these types the default."""
+    return bool(_cuda_default)
+
+
+def _cpu_name(kind: Any) -> Optional[str]:
+    """Return the name of the CPU's type for one of CUDA's, or None for anything else."""
+    if isinstance(kind, _CudaTensorType):
+        kind = f"{kind.__module__}.{kind.__name__}"
+    if isinstance(kind, str) and kind.startswith(_CUDA_PREFIX):
+        return "torch." + kind[len(_CUDA_PREFIX) :]
+    return None
+
+
+def _type(convert: Call, args: Args, kwargs: Kwargs) -> Any:
+    tensor, options = args[0], dict(zip(("dtype", "non_blocking"), args[1:]), **kwargs)
+    kind = options.pop("dtype", None)
+    if kind is None:
+        name = convert(tensor)
+        on_gpu = callers.sees_gpus(callers.THROUGH_WRAPPER) and gpu_of(tensor) >= 0
+        return name.replace("torch.", _CUDA_PREFIX, 1) if on_gpu else name
+    if _cpu_name(kind) is not None:
+        index = gpu_of(tensor) if gpu_of(tensor) >= 0 else gpus.current()
+        return placement.moved(tensor, index, convert(tensor, _cpu_name(kind), **options))
+    converted = convert(*args, **kwargs)
+    if isinstance(kind, torch.dtype) or not callers.speaks_for_script():
+        return converted
+    follows_default = kind is Tensor and default_is_cuda()
+    return placement.moved(tensor, gpus.current() if follows_default else placement.HOST, converted)
+
+
+def _set_default(set_default: Call, args: Args, kwargs: Kwargs) -> Any:
+    kind = (*args, *kwargs.values())[0]
+    name = _cpu_name(kind)
+    set_default(name or kind)
+    _cuda_default[:] = [name] if name else []
+    if name:
+        placement.use(gpus.current())

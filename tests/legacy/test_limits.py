@@ -1,0 +1,268 @@
+"""What --legacy refuses to guess, what it leaves alone, and what it has to work with."""
+
+import gc
+import importlib
+import pickle
+import sys
+import warnings
+
+import numpy
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+
+from ..support.jobs import alone, run
+from ..support.marks import gpus, torch_from, torchscript
+
+LEGACY = {"DDP_COMPAT_ENABLE": "legacy"}
+pytestmark = torch_from(2, 3)
+
+
+def crashes():
+    from ddp_compat.diagnosis.errors import explain
+
+    mask, matrix, whole = torch.tensor([True, False]), torch.ones(2, 3), torch.arange(4)
+    weight = torch.ones(2, requires_grad=True)
+    for refused in (
+        lambda: mask - 1,
+        lambda: -mask,
+        lambda: mask - ~mask,
+        lambda: matrix.t().view(-1),
+        lambda: whole.div_(2),
+        lambda: whole.clamp_(0, float("inf")),
+        lambda: whole[whole / 2],
+        lambda: weight.__setitem__(0, (weight * 2)[1]),
+        lambda: torch.distributions.Normal(0.0, 0.0, validate_args=True),
+        lambda: torch.distributions.Normal(float("nan"), 1.0),
+        lambda: numpy.array([[1], [1, 2]], dtype=float),
+        lambda: matrix.view(5),
+    ):
+        with pytest.raises((RuntimeError, IndexError, ValueError)) as caught:
+            refused()
+        explain(caught.value)
+
+
+def test_an_uncertain_meaning_is_explained_and_not_guessed():
+    outcome = run(crashes, ranks=1, store=None, **LEGACY)
+    assert outcome.results and "--legacy" not in outcome.output
+    assert outcome.said("0 - 1 is 255", "x //= n", "Write // for /", "does not cover this use")
+
+
+def write_through_a_copy():
+    result = torch.ones(3, 3).t().clone()
+    result[:2].view(-1).sum()
+    print("only read", flush=True)
+    result[:2].view(-1).zero_()
+    gc.collect()
+
+
+def test_a_write_that_a_view_could_not_pass_on_is_reported():
+    outcome = run(write_through_a_copy, ranks=1, store=None, **LEGACY)
+    assert len(outcome.messages) == 1
+    assert outcome.output.startswith("only read")
+    assert outcome.said(r"test_limits.py:\d+", "The tensor itself did not change")
+
+
+LIBRARY = """
+    import numpy, torch
+    HAS_RFFT = hasattr(torch, "rfft")
+    try:
+        from collections import Mapping
+    except ImportError:
+        Mapping = None
+    OLD = numpy.float
+
+    def can_view(tensor):
+        try:
+            tensor.view(-1)
+        except RuntimeError:
+            return False
+        return True
+
+    def fill(tensor, mask):
+        return tensor.masked_fill(mask, 0)
+
+    def array(rows):
+        return numpy.array(rows)
+"""
+
+
+def use_library(folder):
+    sys.path.insert(0, folder)
+    library = importlib.import_module("library")
+    with pytest.raises(ValueError):
+        library.array([[1], [1, 2]])
+    filled = library.fill(torch.ones(1), torch.ones(1).byte()).item()
+    probes = library.HAS_RFFT, library.Mapping, library.can_view(torch.ones(2, 2).t().clone())
+    return probes, library.OLD, filled, hasattr(torch, "rfft")
+
+
+def test_an_installed_package_gets_what_it_needs_but_its_probes_see_the_truth(script, tmp_path):
+    script(LIBRARY, "site-packages/library.py")
+    found = alone(use_library, str(tmp_path / "site-packages"), **LEGACY)
+    assert found == ((False, None, False), float, 0, True)
+
+
+def modern(x, mask):
+    y = torch.masked_fill(x.view(2, 4), mask, 0.0) - torch.linspace(0, 1, 4)
+    y[0] = 1 - y[1]
+    y *= torch.fft.rfft(x).abs().sum() + torch.stft(x, 4, return_complex=True).abs().sum()
+    return F.binary_cross_entropy(y.sigmoid(), mask.float()) + torch.argmax(x)
+
+
+def old(x):
+    return torch.rfft(x, 1).sum() + torch.symeig(x.view(2, 4)[:, :2])[0].sum()
+
+
+def after_a_graph_break(x):
+    @torch.compiler.disable(recursive=False)
+    def untraced(size):
+        return x.view(size, -1)
+
+    return sum(untraced(size).sum() for size in (1, 2, 4, 8))
+
+
+def arguments():
+    return torch.arange(8.0).sin() / 8, torch.eye(2, 4).bool()
+
+
+def scripted():
+    torch.manual_seed(0)
+    layer, (x, mask) = torch.nn.MultiheadAttention(2, 1), arguments()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        attended = torch.jit.script(layer)(*[x.view(4, 1, 2)] * 3, key_padding_mask=mask[:1])[0]
+        traced = torch.jit.trace(modern, (x, mask))
+        return torch.jit.script(modern)(x, mask).item(), traced(x, mask).item(), attended.tolist()
+
+
+@torchscript
+def test_torchscript_gives_the_same_bits():
+    assert alone(scripted, **LEGACY) == alone(scripted, shim=False)
+
+
+def compiled(function, count, fullgraph=True):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    given = arguments()[:count]
+    result = torch.compile(function, backend=backend, fullgraph=fullgraph)(*given)
+    assert result == function(*given)
+    return result.item(), len(graphs)
+
+
+@pytest.mark.parametrize(
+    "function, count, whole", [(modern, 2, True), (after_a_graph_break, 1, False)]
+)
+def test_compile_makes_the_same_graphs(function, count, whole):
+    expected = alone(compiled, function, count, whole, shim=False)
+    assert alone(compiled, function, count, whole, DDP_COMPAT_STRICT=1, **LEGACY) == expected
+
+
+def test_restored_functions_compile():
+    assert alone(compiled, old, 1, **LEGACY)[1] == 1
+
+
+class Recording(getattr(getattr(torch, "overrides", None), "TorchFunctionMode", object)):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.seen = function
+        return function(*args, **kwargs or {})
+
+
+class Duck:
+    def __array_function__(self, function, types, args, kwargs):
+        return {numpy.stack: "stacked"}[function]
+
+
+def identities():
+    with torch.device("meta"):
+        device = torch.linspace(0, 1, 2).device.type
+    with Recording() as mode:
+        filled = torch.ones(2).masked_fill(torch.tensor([0, 1]).byte(), 5)
+        filled.view(-1)
+    functions = [torch.stft, torch.masked_select, torch.Tensor.view, numpy.array, numpy.stack]
+    same = pickle.loads(pickle.dumps(functions)) == functions
+    return device, filled.tolist(), mode.seen == torch.Tensor.view, same, numpy.stack([Duck()])
+
+
+def test_modes_pickle_and_array_protocols_still_know_the_functions():
+    assert alone(identities, **LEGACY) == ("meta", [1, 5], True, True, "stacked")
+
+
+def on_a_gpu():
+    x, mask = (each.cuda() for each in arguments())
+    filled = x.view(2, 4).masked_fill(mask.byte(), 7).t().clone().view(-1)
+    spectrum = torch.irfft(torch.rfft(x, 1), 1, signal_sizes=(8,))
+    steps = torch.linspace(0, 1, device="cuda")
+    return (filled == 7).sum().item(), torch.allclose(spectrum, x, atol=1e-6), steps.is_cuda
+
+
+def test_with_pretended_gpus():
+    assert alone(on_a_gpu, DDP_COMPAT_ENABLE="legacy,cpu") == (2, True, True)
+
+
+@gpus(1)
+def test_with_a_gpu():
+    assert alone(on_a_gpu, **LEGACY) == (2, True, True)
+
+
+def multigpu(count):
+    def mine():
+        return [torch.tensor([10.0 * dist.get_rank() + at + 1]) for at in range(count)]
+
+    summed, largest, sent, reduced = mine(), mine(), mine(), mine()
+    gathered = [[torch.zeros(1) for _ in range(2 * count)] for _ in range(count)]
+    dist.all_reduce_multigpu(summed)
+    dist.all_reduce_multigpu(largest, op=dist.ReduceOp.MAX, async_op=True).wait()
+    dist.broadcast_multigpu(sent, 1, src_tensor=count - 1)
+    dist.reduce_multigpu(reduced, 0)
+    dist.all_gather_multigpu(gathered, mine())
+    return [torch.cat(each).tolist() for each in (summed, largest, sent, reduced[:1], gathered[-1])]
+
+
+# Recorded on rank 0 of torch 1.7.1 over gloo, whose reduce took only one tensor.
+@pytest.mark.parametrize(
+    "count, expected",
+    [
+        (1, [[12], [11], [11], [12], [1, 11]]),
+        (2, [[26, 26], [12, 12], [12, 12], [26], [1, 2, 11, 12]]),
+    ],
+)
+def test_multigpu_collectives(count, expected):
+    first, second = run(multigpu, count, **LEGACY).results
+    assert first == expected
+    assert second[:3] + second[4:] == expected[:3] + expected[4:]
+
+
+def scatter():
+    outputs = [torch.zeros(1), torch.zeros(1)]
+    dist.reduce_scatter_multigpu(outputs, [list(torch.arange(4.0).view(4, 1))] * 2)
+    return torch.cat(outputs).tolist()
+
+
+def test_reduce_scatter_deals_by_rank_and_then_by_place():
+    assert run(scatter, **LEGACY).results == [[0, 4], [8, 12]]
+
+
+def other_packages(name):
+    if name == "yaml":
+        return importlib.import_module(name).load("a: !!python/tuple [1]") == {"a": (1,)}
+    if name == "PIL":
+        image = importlib.import_module("PIL.Image")
+        return (image.ANTIALIAS, image.LINEAR, image.CUBIC) == (1, 2, 3)
+    if name == "numpy":
+        return numpy.linspace(0, 1, numpy.round(2.0) + 1).tolist() == [0, 0.5, 1]
+    image = torch.ones(1, 1, 3, 5)
+    size = importlib.import_module("torchvision.ops.misc")._output_size(2, image, None, 1.5)
+    return size == list(F.interpolate(image, scale_factor=1.5).shape[2:])
+
+
+@pytest.mark.parametrize("name", ["yaml", "PIL", "numpy", "torchvision"])
+def test_rows_for_releases_that_were_not_recorded(name):
+    if importlib.util.find_spec(name) is None:
+        pytest.skip(f"needs {name}")
+    assert alone(other_packages, name, **LEGACY)

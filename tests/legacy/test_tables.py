@@ -1,0 +1,166 @@
+"""Every row of the tables, against values recorded from the old releases."""
+
+import importlib.util
+import json
+import logging
+import re
+import sys
+
+import pytest
+
+import ddp_compat
+from ddp_compat.diagnosis.errors import explain
+from ddp_compat.legacy import numpy_rows, python_rows, torch_rows
+from ddp_compat.legacy.rows import dotted, split
+
+from ..support.jobs import alone
+from ..support.marks import TORCH, torch_from
+from . import cases
+
+RECORDED = json.loads(cases.RECORDED.read_text())
+TABLES = (torch_rows.TABLE, numpy_rows.TABLE, python_rows.TABLE)
+NAMES = [row for table in TABLES for row in table.names]
+ABSENT = [name for name in ("torchvision", "PIL", "yaml") if not importlib.util.find_spec(name)]
+EXPECTED = {
+    case: RECORDED[release][case]
+    for release, text in cases.CASES.items()
+    for case in text.strip().splitlines()
+    if not any(name in case for name in ABSENT)
+}
+LEGACY = "legacy-torch,legacy-numpy,legacy-python"
+# The docs list what torch 2.0 has no means to restore.
+NEED_2_4 = r"^attend|margin_ranking|binary_cross|BCELoss|\.(chunk|unbind)\(|view\(-1\)\[1\] ="
+
+
+def close(found, expected):
+    if isinstance(expected, list):
+        same_size = isinstance(found, list) and len(found) == len(expected)
+        return same_size and all(map(close, found, expected))
+    return found == (pytest.approx(expected, 1e-4, 1e-4) if type(expected) is float else expected)
+
+
+class Messages(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.texts = []
+        logging.getLogger("ddp_compat").addHandler(self)
+        logging.getLogger("ddp_compat").setLevel(logging.INFO)
+
+    def emit(self, record):
+        self.texts.append(record.getMessage())
+
+
+def attempt_each(sources, patches="explain"):
+    """Return, for each, whether it ran, its value or its error, and what was said of it."""
+    ddp_compat.enable(patches)
+    messages, outcomes = Messages(), {}
+    for source in sources:
+        messages.texts = []
+        try:
+            outcomes[source] = True, cases.run(source), messages.texts
+        except Exception as error:
+            explain(error)
+            outcomes[source] = False, f"{type(error).__name__}: {error}", messages.texts
+    return outcomes
+
+
+@pytest.fixture(scope="module")
+def without():
+    return alone(attempt_each, list(EXPECTED))
+
+
+@pytest.fixture(scope="module")
+def restored():
+    return alone(attempt_each, list(EXPECTED), LEGACY)
+
+
+@torch_from(2, 0)
+@pytest.mark.parametrize("case", EXPECTED)
+def test_old_code_gives_the_recorded_value(restored, case):
+    ran, value, said = restored[case]
+    if not (ran and close(value, EXPECTED[case])):
+        assert TORCH < (2, 4) and re.search(NEED_2_4, case), (value, EXPECTED[case])
+        assert re.search("does not cover this use|wrote to the copy", " ".join(said))
+
+
+def test_code_that_runs_without_the_patches_gives_the_same_bits_in_silence(without, restored):
+    running = [case for case in EXPECTED if without[case][0]]
+    assert running or TORCH >= (2, 16)  # which runs none of them
+    assert {case: restored[case] for case in running} == {case: without[case] for case in running}
+
+
+@torch_from(2, 0)
+def test_a_crash_is_told_its_line_and_the_flag(without):
+    crashes = {case: said for case, (ran, _, said) in without.items() if not ran}
+    crashes.pop("byte - mask")  # its error is also that of uses which are not restored
+    if TORCH < (2, 1):  # torch's own message names the replacement, but not the function
+        crashes = {case: said for case, said in crashes.items() if "torch.symeig" not in case}
+    told = r"\[ddp_compat legacy-\w+\] At \S*case\d+\.py:\d+: .* --legacy"
+    assert len(crashes) > 40
+    assert {case: said for case, said in crashes.items() if not re.match(told, "".join(said))} == {}
+
+
+@torch_from(2, 0)
+def test_strict_mode_raises_in_place_of_each_repair(without, restored):
+    strict = alone(attempt_each, list(EXPECTED), LEGACY, DDP_COMPAT_STRICT=1)
+    raised = {case for case, (ran, error, _) in strict.items() if not ran and "strict" in error}
+    assert raised == {case for case in EXPECTED if restored[case][0] and not without[case][0]}
+
+
+@torch_from(2, 13)
+def test_every_behaviour_has_a_case(restored):
+    said = " ".join(text for _, _, texts in restored.values() for text in texts)
+    rows = [row for table in TABLES for row in table.behaviours if row.paths]
+    untested = {row.redo for row in rows if row.cause not in said}
+    # These are legal in some of today's releases, or are tested in test_limits.py.
+    excused = "use_device integer_bounds integer_count full_loader new_keywords".split()
+    assert [redo for redo in untested if not redo.endswith(tuple(excused))] == []
+
+
+def use_of(row):
+    module, _, attribute = row.path.partition(":")
+    owner, name = split(row.path)
+    if owner.endswith(":"):
+        return f"from {module} import {name}; 1" if name else f"import {module}; 1"
+    return f"from {module} import {attribute.partition('.')[0]}; {attribute} and 1 or 1"
+
+
+@torch_from(2, 13)
+def test_every_name_is_there():
+    rows = [row for row in NAMES if not row.path.startswith(tuple(ABSENT))]
+    outcomes = alone(attempt_each, [use_of(row) for row in rows], LEGACY)
+    assert {source: error for source, (ran, error, _) in outcomes.items() if not ran} == {}
+
+
+def test_every_name_was_in_an_old_release():
+    # These belong to instances, or to releases that were not recorded.
+    excused = r"\.verbose|_replicated_tensor_module|PIL\.|torch\._overrides|_output_size"
+    unseen = [dotted(row.path) for row in NAMES if row.path not in RECORDED["names"]]
+    assert [name for name in unseen if not re.search(excused, name)] == []
+
+
+def surface():
+    import collections
+    import inspect
+    import random
+
+    import numpy
+    import torch
+
+    def snapshot():
+        owners = (torch, torch.Tensor, torch.nn.functional, numpy, collections, inspect, random)
+        return [{k: id(v) for k, v in vars(o).items() if callable(v)} for o in owners]
+
+    ddp_compat.enable("legacy")  # what it imports may add names
+    ddp_compat.disable("legacy")
+    before, finders = snapshot(), len(sys.meta_path)
+    ddp_compat.enable("legacy")
+    states = {ddp_compat.status()[f"legacy-{name}"].state for name in ("torch", "numpy", "python")}
+    changed = snapshot() != before
+    ddp_compat.disable("legacy")
+    gone = TORCH < (1, 8) or not (hasattr(torch, "rfft") or callable(torch.fft))
+    return states, changed, snapshot() == before, len(sys.meta_path) == finders, gone
+
+
+def test_disabling_undoes_it():
+    assert alone(surface) == ({"applied"}, True, True, True, True)
