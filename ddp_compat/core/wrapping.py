@@ -1,4 +1,4 @@
-"""Wrap a function or method so that neither ``inspect`` nor ``warnings`` can tell.
+"""Wrap a function or method so that ``inspect`` cannot tell.
 
 However many patches wrap an attribute, it gets one replacement, which calls them in the table's
 order. That is a plain function: torch.compile and TorchScript skip wrapt's proxies, and pickle

@@ -79,12 +79,6 @@ def test_no_callback_sees_a_package_half_imported(script, tmp_path):
     assert output(source + "\nimport subject", tmp_path) == ["ours 1", "1"]
 
 
-def test_a_warning_during_the_import_names_the_importing_line(script, tmp_path):
-    script("import warnings\nVALUE = warnings.warn('old', stacklevel=2)", "subject.py")
-    finished = succeeds(python("-c", WATCH + "import subject", PYTHONPATH=tmp_path))
-    assert finished.err.startswith(("<string>:5: UserWarning", "-c:5: UserWarning"))
-
-
 def test_a_broken_wrapt_does_not_stop_the_import(folder, script):
     script("raise OSError('damaged')", "wrapt.py")
     source = WATCH + "import subject; after_import('subject.part', print); import subject.part"

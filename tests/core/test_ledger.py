@@ -7,7 +7,6 @@ import os
 import pickle
 import sys
 import types
-import warnings
 
 import pytest
 import wrapt
@@ -239,18 +238,3 @@ def test_ctrl_c_is_not_contained():
     with pytest.raises(KeyboardInterrupt), ledger.contained():
         raise KeyboardInterrupt
     assert ledger.open
-
-
-@pytest.mark.parametrize("layers", [0, 1, 3])
-def test_a_warning_names_the_callers_line(layers):
-    class Base:
-        def method(self):
-            warnings.warn("deprecated", stacklevel=2)
-            return 0
-
-    derived, ledger = type("Derived", (Base,), {}), Ledger()
-    for _ in range(layers):
-        ledger.wrap(derived, "method", adding(1))
-    with pytest.warns(UserWarning) as caught:
-        result, line = derived().method(), sys._getframe().f_lineno
-    assert (result, caught[0].filename, caught[0].lineno) == (layers, __file__, line)

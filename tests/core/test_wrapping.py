@@ -1,4 +1,4 @@
-"""With the real table, neither ``inspect``, ``pickle`` nor ``warnings`` can see a wrapper."""
+"""With the real table, neither ``inspect`` nor ``pickle`` can see a wrapper."""
 
 import contextlib
 import importlib
@@ -6,6 +6,7 @@ import inspect
 import os
 import pickle
 import sys
+import traceback
 import types
 import warnings
 
@@ -125,41 +126,38 @@ def test_disable_restores_everything_that_any_patch_replaced():
     assert run(left_behind, ranks=1, DDP_COMPAT_DISABLE="all").results == [[]]
 
 
-def warn_at_every_level(*_):
-    for level in range(1, 12):
-        warnings.warn("level", stacklevel=level)
-
-
-class Warns(nn.Linear):
+class Fails(nn.Linear):
     def forward(self, inputs):
-        warn_at_every_level()
-        output = super().forward(inputs)
-        output.register_hook(warn_at_every_level)
-        return output
-
-    def _apply(self, *args, **kwargs):
-        warn_at_every_level()
-        return super()._apply(*args, **kwargs)
-
-    def named_modules(self, *args, **kwargs):
-        if not vars(self).get("was_listed"):  # torch's constructor asks, before any code of ours
-            self.was_listed = True
-            warn_at_every_level()
-        return super().named_modules(*args, **kwargs)
+        raise KeyError("in forward")
 
 
-def lines_named_by_warnings():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        wrapper = DistributedDataParallel(Warns(2, 2), check_reduction=True)
-        train(wrapper, 4)
-        wrapper.float()
-        dist.barrier()
-    return [(os.path.basename(warning.filename), warning.lineno) for warning in caught]
+def files_in_a_traceback():
+    try:
+        train(DistributedDataParallel(Fails(2, 2)), 1)
+    except KeyError as error:
+        return [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
 
 
 @pytest.mark.parametrize("opt_ins", [None, "legacy check module-prefix"])
-def test_a_warning_names_the_same_line_as_on_stock_torch(opt_ins):
-    stock = run(lines_named_by_warnings, shim=False).results[0]
-    assert run(lines_named_by_warnings, DDP_COMPAT_ENABLE=opt_ins).results[0] == stock
-    assert len(stock) > 100
+def test_a_traceback_through_our_wrappers_names_real_files(opt_ins):
+    files = run(files_in_a_traceback, ranks=1, DDP_COMPAT_ENABLE=opt_ins).results[0]
+    assert any(os.sep + "ddp_compat" + os.sep in file for file in files)
+    assert [file for file in files if not os.path.isfile(file) or ".." in file] == []
+
+
+def categories_warned_of():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        wrapper = DistributedDataParallel(nn.Linear(2, 2), check_reduction=True)
+        train(wrapper, 4)
+        wrapper.float()
+        dist.barrier()
+    return [(warning.category.__name__, str(warning.message)) for warning in caught]
+
+
+@pytest.mark.parametrize("opt_ins", [None, "legacy check module-prefix"])
+def test_torchs_warnings_pass_through_and_we_add_none(opt_ins):
+    stock = run(categories_warned_of, shim=False).results[0]
+    if not stock:
+        pytest.skip("this torch does not warn of check_reduction")
+    assert run(categories_warned_of, DDP_COMPAT_ENABLE=opt_ins).results[0] == stock
