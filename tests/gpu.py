@@ -54,7 +54,7 @@ def try_to_share_the_gpu():
     """Try each way to two NCCL ranks on stock torch, and have the tests use one that works."""
     for way in devices.WAYS_TO_SHARE:
         options = {"TEST_DEVICE": "nccl", devices.SHARING: way}
-        works = run(_sum_of_ones, shim=False, seconds=30, **options).codes == [0, 0]
+        works = run(_sum_of_ones, shim=False, seconds=30, fails=None, **options).codes == [0, 0]
         if works:
             os.environ.setdefault(devices.SHARING, way)
         yield f"Two NCCL ranks on one GPU, by {way}: {'works' if works else 'fails'}"

@@ -157,7 +157,7 @@ def test_a_cause_is_reported_once_through_a_logger_that_can_be_silenced():
 
 
 def test_strict_mode_raises_in_place_of_a_repair():
-    outcome = run(casts_after_the_wrap, DDP_COMPAT_STRICT=1)
+    outcome = run(casts_after_the_wrap, DDP_COMPAT_STRICT=1, fails=True)
     assert "RuntimeError: [ddp_compat recast]" in outcome.output
 
 

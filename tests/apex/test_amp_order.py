@@ -153,5 +153,5 @@ def test_o2_with_data_parallel_is_explained():
 
 
 def test_strict_raises():
-    outcome = run(train, False, "O1", DDP_COMPAT_STRICT=1)
-    assert any(outcome.codes) and "RuntimeError: [ddp_compat amp-order]" in outcome.output
+    outcome = run(train, False, "O1", DDP_COMPAT_STRICT=1, fails=True)
+    assert "RuntimeError: [ddp_compat amp-order]" in outcome.output

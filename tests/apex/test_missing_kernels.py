@@ -51,7 +51,7 @@ def train(folder):
 
 
 def test_the_standins_classes_take_their_place(folder):
-    broken = run(train, folder, ranks=1, store=None, shim=False)
+    broken = run(train, folder, ranks=1, store=None, shim=False, fails=True)
     assert "No module named 'fused_layer_norm_cuda'" in broken.output
     assert alone(train, folder) == pytest.approx([2, 0, 0.8, -0.4])
 
@@ -64,6 +64,6 @@ def test_extensions_that_load_are_used(folder, script):
 
 def test_strict_raises_with_the_reason_that_an_extension_does_not_load(folder, script):
     script("raise ImportError('undefined symbol')", "fused_layer_norm_cuda.py")
-    outcome = run(train, folder, ranks=1, store=None, DDP_COMPAT_STRICT=1)
+    outcome = run(train, folder, ranks=1, store=None, DDP_COMPAT_STRICT=1, fails=True)
     assert outcome.codes == [1]
     assert outcome.said(r"apex-standin\] At \S*test_missing_kernels.py:\d+", "undefined symbol")

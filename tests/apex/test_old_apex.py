@@ -70,7 +70,7 @@ def test_mended(script, tmp_path, part, broken):
         script(source, name)
     assert alone(use, str(tmp_path), part, shim=False) is not broken
     assert alone(use, str(tmp_path), part) is True
-    strict = run(use, str(tmp_path), part, ranks=1, store=None, DDP_COMPAT_STRICT=1)
+    strict = run(use, str(tmp_path), part, ranks=1, store=None, DDP_COMPAT_STRICT=1, fails=broken)
     assert strict.codes == [int(broken)], strict.output
     assert ("RuntimeError: [ddp_compat old-apex]" in strict.output) is broken
 

@@ -187,7 +187,7 @@ def test_training_through_module_is_named_by_its_line(store, before, casts):
 
 
 def test_strict_raises_on_every_rank():
-    outcome = run(last_rank_errs, "scheduler", until="never", DDP_COMPAT_STRICT=1)
+    outcome = run(last_rank_errs, "scheduler", until="never", DDP_COMPAT_STRICT=1, fails=True)
     assert outcome.codes == [1, 1]
     assert len(re.findall(r"RuntimeError: \[ddp_compat drift\]", outcome.output)) == 2
 

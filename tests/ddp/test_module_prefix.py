@@ -41,8 +41,8 @@ def test_loads_as_if_corrected(arguments):
 
 def test_the_fault_strict_mode_and_the_fix():
     arguments = "wrapped", "plain", {}
-    assert "Missing key(s)" in run(resume, False, *arguments).output
-    assert run(resume, False, *arguments, DDP_COMPAT_STRICT=1, **ON).said("strict mode")
+    assert "Missing key(s)" in run(resume, False, *arguments, fails=True).output
+    assert run(resume, False, *arguments, DDP_COMPAT_STRICT=1, fails=True, **ON).said("strict mode")
     assert_cured(resume, True, *arguments, **ON)
 
 

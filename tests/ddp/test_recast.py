@@ -241,7 +241,7 @@ def rank_0_casts(before, after, buffers=True, evaluates=False):
 
 
 def test_one_rank_hangs_without_the_shim():
-    assert run(rank_0_casts, 0, 3, shim=False, seconds=3).codes != [0, 0]
+    assert run(rank_0_casts, 0, 3, shim=False, seconds=3, fails=None).codes != [0, 0]
 
 
 @pytest.mark.parametrize("ranks, before, after", [(2, 0, 3), (2, 17, 100), (3, 96, 100)])
@@ -395,8 +395,7 @@ def test_one_rank_left_in_another_dtype_is_explained(buffers):
 
 
 def test_ranks_cast_to_different_dtypes_raise():
-    outcome = run(left_in, [torch.float16, torch.float64], True)
-    assert any(outcome.codes)
+    outcome = run(left_in, [torch.float16, torch.float64], True, fails=True)
     assert outcome.said(r"rank 0, \S+:\d+: [^:]*float16", r"rank 1, \S+:\d+: [^:]*float64")
 
 
@@ -408,8 +407,8 @@ def test_gradients_stay_in_sync_when_only_the_casting_rank_has_the_shim():
 
 @pytest.mark.parametrize("cast", ["half", "double"])
 def test_strict_raises(cast):
-    outcome = run(cast_before_training, False, cast, DDP_COMPAT_STRICT=" True ")
-    assert any(outcome.codes) and "RuntimeError: [ddp_compat recast]" in outcome.output
+    outcome = run(cast_before_training, False, cast, DDP_COMPAT_STRICT=" True ", fails=True)
+    assert "RuntimeError: [ddp_compat recast]" in outcome.output
 
 
 def test_disabled():

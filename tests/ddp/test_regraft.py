@@ -162,16 +162,15 @@ def each_freezes_another_layer():
 
 
 def test_different_changes_raise():
-    outcome = run(each_freezes_another_layer)
-    assert any(outcome.codes)
+    outcome = run(each_freezes_another_layer, fails=True)
     assert outcome.said(
         "different ways", r"rank 0, .*stem.weight.* frozen", r"rank 1, .*head.weight"
     )
 
 
 def test_strict_raises():
-    outcome = run(changed_after, False, "unfreeze", DDP_COMPAT_STRICT=1)
-    assert any(outcome.codes) and "RuntimeError: [ddp_compat regraft]" in outcome.output
+    outcome = run(changed_after, False, "unfreeze", DDP_COMPAT_STRICT=1, fails=True)
+    assert "RuntimeError: [ddp_compat regraft]" in outcome.output
 
 
 def compiled_and_changed():

@@ -127,7 +127,7 @@ def run_script(path, arguments, shim):
 
 def started(path, arguments, shim=True, **variables):
     options = dict(dict(ranks=1, store=None, shim=False, LOCAL_RANK=1), **variables)
-    outcome = run(run_script, path, arguments, shim, LC_ALL="C.UTF-8", **options)
+    outcome = run(run_script, path, arguments, shim, LC_ALL="C.UTF-8", fails=None, **options)
     return outcome, (outcome.codes, outcome._results, re.findall("^got (.*)", outcome.output, re.M))
 
 

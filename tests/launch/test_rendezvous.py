@@ -17,6 +17,7 @@ QUICK = {"DDP_COMPAT_WAIT_SECONDS": 1}
 def join(scheme, port, ranks, world_size, delays=(0, 0, 0)):
     index = int(os.environ["TEST_RANK"])
     time.sleep(delays[index])
+    print("joining", flush=True)
     if scheme == "env":
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
         os.environ.update(RANK=str(ranks[index]), WORLD_SIZE=str(world_size))
@@ -36,8 +37,8 @@ def start(scheme, ranks, world_size, *delays, **options):
 
 
 def test_waits_in_silence_without_the_shim():
-    outcome = start("env", [0], 3, shim=False, seconds=2)
-    assert outcome.hung and outcome.output == ""
+    outcome = start("env", [0], 3, shim=False, until="joining", linger=1)
+    assert outcome.hung and outcome.output == "joining\n"
 
 
 @linux
@@ -82,7 +83,7 @@ def test_a_prompt_start_is_silent():
 
 @pytest.mark.parametrize("scheme", ["env", "file"])
 def test_two_processes_with_one_rank(scheme):
-    outcome = start(scheme, [1, 1], 3, (0, 0.5))
+    outcome = start(scheme, [1, 1], 3, (0, 0.5), fails=True)
     assert outcome.said(r"two processes \(\d+ and \d+\) claim rank 1")
 
 

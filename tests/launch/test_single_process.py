@@ -95,7 +95,7 @@ def use_a_group(steps):
     ],
 )
 def test_a_world_of_one_however_the_script_asks(steps):
-    assert run(use_a_group, steps, ranks=1, store=None, shim=False).codes == [1]
+    assert run(use_a_group, steps, ranks=1, store=None, shim=False, fails=True).codes == [1]
     outcome = run(use_a_group, steps, ranks=1, store=None, **ON)
     assert outcome.results == [(0, 1)] and not outcome.messages
 

@@ -96,7 +96,7 @@ def refused_scheduler():
 
 def test_a_refused_scheduler_is_told_the_flag_and_strict_mode_raises():
     assert run(refused_scheduler, ranks=1, store=None).said("not instances of", "--legacy")
-    strict = run(refused_scheduler, ranks=1, store=None, DDP_COMPAT_STRICT=1, **LEGACY)
+    strict = run(refused_scheduler, ranks=1, store=None, DDP_COMPAT_STRICT=1, fails=True, **LEGACY)
     assert strict.codes == [1] and strict.said(r"framework.py:\d+", "not instances of")
 
 
@@ -136,7 +136,7 @@ def train(evaluate):
 
 
 def test_one_rank_can_draw_samples_after_the_first_step():
-    assert "op.preamble.length <= op.nbytes" in run(train, 0, shim=False).output
+    assert "op.preamble.length <= op.nbytes" in run(train, 0, shim=False, fails=True).output
     assert run(train, 0, **LEGACY).results == run(train, None, shim=False).results
 
 

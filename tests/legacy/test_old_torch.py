@@ -97,9 +97,12 @@ def states(old):
 
 @torch_from(2, 7)
 def test_verbose_is_dropped_wherever_it_stood():
-    assert "TypeError" in run(states, True, ranks=1, store=None, shim=False).output
+    assert "TypeError" in run(states, True, ranks=1, store=None, shim=False, fails=True).output
     assert alone(states, True) == alone(states, False, shim=False)
-    assert "strict mode" in run(states, True, ranks=1, store=None, DDP_COMPAT_STRICT=1).output
+    assert (
+        "strict mode"
+        in run(states, True, ranks=1, store=None, DDP_COMPAT_STRICT=1, fails=True).output
+    )
 
 
 class Old(Sampler):
@@ -121,7 +124,8 @@ def old_keywords():
 
 def test_data_source_and_renamed_keywords_are_accepted():
     assert alone(old_keywords) == ([{}, {}, {}], 1)
-    assert TORCH < (2, 0) or any(run(old_keywords, ranks=1, store=None, shim=False).codes)
+    if TORCH >= (2, 0):
+        run(old_keywords, ranks=1, store=None, shim=False, fails=True)
 
 
 def hub_by_old_keyword(folder):

@@ -51,7 +51,7 @@ def loads_the_old_format():
 
 def test_a_file_of_the_old_format_loads_or_is_named():
     assert alone(loads_the_old_format, **TRUST) == 1
-    outcome = advice.explained(loads_the_old_format, ranks=1, store=None)
+    outcome = advice.explained(loads_the_old_format, ranks=1, store=None, fails=None)
     assert outcome.codes == [0] or outcome.said("format of torch 1.5", "--enable trust-checkpoints")
 
 
@@ -61,7 +61,7 @@ def test_a_safe_load_gets_no_hint():
 
 
 def test_torchs_own_switch_for_safety_wins():
-    outcome = run(resume, ranks=1, store=None, TORCH_FORCE_WEIGHTS_ONLY_LOAD=1, **TRUST)
+    outcome = run(resume, ranks=1, store=None, TORCH_FORCE_WEIGHTS_ONLY_LOAD=1, fails=True, **TRUST)
     assert outcome.codes == [1] and "UnpicklingError" in outcome.output
 
 

@@ -20,9 +20,9 @@ def explaining(job, *args):
         raise
 
 
-def explained(job, *args, **options):
+def explained(job, *args, fails=True, **options):
     """Return the outcome of a job that dies, once every rank has."""
-    return run(explaining, job, *args, until="(?!)", **options)
+    return run(explaining, job, *args, fails=fails, until="(?!)", **options)
 
 
 def here(job):

@@ -29,13 +29,14 @@ else:
 
 
 class Outcome:
-    def __init__(self, results, codes, output):
-        self.codes, self.output, self._results = codes, output, results
+    def __init__(self, results, codes, output, marked):
+        self.codes, self.output, self._results, self._marked = codes, output, results, marked
         self.messages = re.findall(r"\[ddp_compat [a-z-]+\].*", output)
 
     @property
     def hung(self):
-        return None in self.codes and not any(self.codes)
+        """It printed ``until`` and had not ended. Without a marker, a slow start looks the same."""
+        return self._marked and None in self.codes and not any(self.codes)
 
     @property
     def results(self):
@@ -98,12 +99,17 @@ def run(
     shim=True,
     store="file",
     backend="gloo",
+    fails=False,
     until=None,
+    linger=0,
     seconds=TIMEOUT,
     **env,
 ):
-    """Until every rank ends, one fails, the output matches ``until``, or ``seconds`` have passed.
+    """Run the job, and require that every rank succeeds within ``seconds``.
 
+    ``fails=True`` requires that a rank fails instead, and ``fails=None`` accepts any ending.
+    A job whose output matches ``until`` is stopped ``linger`` seconds later, however it stands.
+    With ``until``, one rank's failure does not stop the others.
     ``shim`` may list ranks. With ``store=None`` no process group is made.
     """
     with tempfile.TemporaryDirectory() as folder:
@@ -122,15 +128,15 @@ def run(
                 processes.append(_context.Process(target=_rank_main, args=arguments))
                 processes[-1].start()
 
-            def over():
-                codes = _codes(processes, folder)
-                if until:
-                    return None not in codes or re.search(
-                        until, log.read_text(errors="replace"), re.S
-                    )
-                return None not in codes or any(codes)
+            def marked():
+                return bool(until and re.search(until, log.read_text(errors="replace"), re.S))
 
-            wait_until(over, seconds)
+            def ended():
+                codes = _codes(processes, folder)
+                return None not in codes or (any(codes) and not until)
+
+            wait_until(lambda: ended() or marked(), seconds)
+            wait_until(ended, linger)
             codes = _codes(processes, folder)
         finally:
             for process in processes:
@@ -145,7 +151,10 @@ def run(
         results = [
             pickle.loads(f.read_bytes()) if code == 0 else None for f, code in zip(files, codes)
         ]
-        return Outcome(results, codes, log.read_text(errors="replace"))
+        outcome = Outcome(results, codes, log.read_text(errors="replace"), marked())
+        as_expected = any(codes) if fails else codes == [0] * ranks
+        assert as_expected or fails is None or marked(), f"{codes}\n{outcome.output}"
+        return outcome
 
 
 def alone(function, *args, **options):

@@ -115,20 +115,17 @@ def assert_as_if_fixed(job, *args, **options):
     return outcome
 
 
-DIVERGES, HANGS = "diverges", "hangs"
+DIVERGES = "diverges"
 UNFINISHED = "Expected to have finished reduction|find_unused_parameters"
 
 
 def assert_broken(fault, job, *args, **options):
-    """Without the shim it diverges, hangs, or dies of an error that matches the pattern."""
-    if fault is HANGS:
-        assert run(job, *args, shim=False, seconds=3, **options).hung
-        return
-    outcome = run(job, *args, shim=False, **options)
+    """Without the shim it diverges, or dies of an error that matches the pattern."""
+    outcome = run(job, *args, shim=False, fails=fault is not DIVERGES, **options)
     if fault is DIVERGES:
         assert outcome.results[0]["weights"] != outcome.results[1]["weights"]
     else:
-        assert any(outcome.codes) and re.search(fault, outcome.output), outcome.output
+        assert re.search(fault, outcome.output), outcome.output
 
 
 def assert_untouched(job, *args, **options):

@@ -108,5 +108,5 @@ def test_a_compiled_model_is_left_alone():
 
 @pytest.mark.parametrize("kind", ["sampler", "shuffled"])
 def test_strict_mode_fails_the_job(kind):
-    outcome = run(epochs, kind, DDP_COMPAT_STRICT=1, **ON)
-    assert any(outcome.codes) and "RuntimeError: [ddp_compat check-data]" in outcome.output
+    outcome = run(epochs, kind, DDP_COMPAT_STRICT=1, fails=True, **ON)
+    assert "RuntimeError: [ddp_compat check-data]" in outcome.output

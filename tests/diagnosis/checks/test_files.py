@@ -37,8 +37,8 @@ def test_every_rank_writes_one_file(writer, tmp_path):
 
 
 def test_strict_mode_fails_the_job():
-    outcome = run(writes, "save", None, DDP_COMPAT_STRICT=1, **ON)
-    assert any(outcome.codes) and "RuntimeError: [ddp_compat check-files]" in outcome.output
+    outcome = run(writes, "save", None, DDP_COMPAT_STRICT=1, fails=True, **ON)
+    assert "RuntimeError: [ddp_compat check-files]" in outcome.output
 
 
 def one_rank_writes(writer, path):

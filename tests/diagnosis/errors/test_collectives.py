@@ -92,7 +92,7 @@ def early_load(fix):
 )
 def test_the_cause_is_named_and_each_fix_works(job, seen, fixes):
     outcome = explained(job, None)
-    assert any(outcome.codes) and outcome.said(seen)
+    assert outcome.said(seen)
     for fix in fixes:
         assert any(fix in message for message in outcome.messages)
         assert_cured(job, fix)

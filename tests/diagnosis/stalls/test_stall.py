@@ -18,11 +18,12 @@ QUICK = {"DDP_COMPAT_WAIT_SECONDS": 1.5}
 
 def rank_0_runs_out():
     Trainer(DDP(Model(buffers=False))).train(7 if rank() == 0 else 9)
+    print("at the barrier", flush=True)
     dist.barrier()
 
 
 def test_hangs_in_silence_without_the_shim():
-    outcome = run(rank_0_runs_out, shim=False, seconds=3)
+    outcome = run(rank_0_runs_out, shim=False, until="at the barrier", linger=2)
     assert outcome.hung and outcome.messages == []
 
 
@@ -74,7 +75,7 @@ def test_frozen_rank():
 @posix
 @pytest.mark.parametrize("shim", [False, True])
 def test_a_killed_rank_ends_the_job(shim):
-    outcome = run(rank_1_gets, signal.SIGKILL, shim=shim, until="never")
+    outcome = run(rank_1_gets, signal.SIGKILL, shim=shim, until="never", fails=True)
     assert outcome.codes[0] == 1 and outcome.codes[1] and outcome.messages == []
 
 
