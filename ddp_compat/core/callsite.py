@@ -1,4 +1,4 @@
-"""Find the user's own code on a stack."""
+"""Say whose code a frame runs, and find the user's own on a stack."""
 
 import functools
 import os
@@ -6,12 +6,17 @@ import sys
 from types import FrameType, ModuleType
 from typing import Iterator, List, NamedTuple, Optional
 
-_PLUMBING = ("ddp_compat", "torch", "apex", "wrapt", "importlib")
+# The answers of ``who_asks``.
+TORCH = "torch"  # torch's own code, and ours
+PACKAGE = "package"  # any other installed package, or the standard library
+SCRIPT = "script"  # the user's own files
+
+_GO_BETWEENS = ("ddp_compat", "wrapt", "importlib", "_frozen_importlib")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 class Line(NamedTuple):
-    """This is a place in the user's code. It prints as ``file.py:15``."""
+    """A place in the user's code. It prints as ``file.py:15``."""
 
     file: str
     number: int
@@ -37,26 +42,55 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def package_of(frame: FrameType) -> str:
+    """Return the top-level package of the module whose code the frame runs."""
+    return module_of(frame).partition(".")[0]
+
+
+def who_asks(frame: FrameType) -> str:
+    """Return ``TORCH``, ``PACKAGE`` or ``SCRIPT``, from the frame's module alone.
+
+    Nothing else about a caller may decide a result: not its source, its line or its variables.
+    """
+    return _owner(module_of(frame), _file_of(frame))
+
+
+def _file_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__file__") or frame.f_code.co_filename)
+
+
 @functools.lru_cache(maxsize=1024)
-def _distance(module: str, path: str) -> int:
-    """Return 0 for the user's code, 1 for a library, 2 for what is never the culprit."""
-    if module.partition(".")[0] in _PLUMBING or path.startswith("<frozen"):
-        return 2
-    if "site-packages" in path or "dist-packages" in path:
-        return 1
-    return 2 if path.startswith(_STANDARD_LIBRARY) else 0
+def _owner(module: str, path: str) -> str:
+    package = module.partition(".")[0]
+    if package in ("torch", "functorch", "ddp_compat"):
+        return TORCH
+    return PACKAGE if package == "apex" or _is_installed(path) or _is_standard(path) else SCRIPT
+
+
+def _is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
+def _is_standard(path: str) -> bool:
+    return path.startswith((_STANDARD_LIBRARY, "<frozen")) and not _is_installed(path)
+
+
+def caller() -> FrameType:
+    """Return the frame that asks, beyond ours and the import system's."""
+    here = sys._getframe(1)
+    return next((frame for frame in stack(here) if package_of(frame) not in _GO_BETWEENS), here)
 
 
 def user_frame(innermost: Optional[FrameType] = None) -> FrameType:
     """Return the innermost frame of the user's code, or else of the library that called torch."""
-    nearest, least = innermost or sys._getframe(1), 2
-    for frame in stack(nearest):
-        distance = _distance(module_of(frame), frame.f_code.co_filename)
-        if distance == 0:
+    start, library = innermost or sys._getframe(1), None
+    for frame in stack(start):
+        owner = who_asks(frame)
+        if owner == SCRIPT:
             return frame
-        if distance < least:
-            nearest, least = frame, distance
-    return nearest
+        if library is None and owner == PACKAGE and _is_installed(_file_of(frame)):
+            library = None if package_of(frame) in ("apex", "wrapt") else frame
+    return library or start
 
 
 def user_line(innermost: Optional[FrameType] = None) -> Line:
@@ -70,4 +104,4 @@ def users_files() -> List[str]:
         (name, module) for name, module in list(sys.modules.items()) if type(module) is ModuleType
     ]
     paths = [(name, vars(module).get("__file__") or "") for name, module in modules]
-    return [path for name, path in paths if path.endswith(".py") and _distance(name, path) == 0]
+    return [path for name, path in paths if path.endswith(".py") and _owner(name, path) == SCRIPT]

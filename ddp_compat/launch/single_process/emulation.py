@@ -1,7 +1,6 @@
 """On a torch built without ``torch.distributed``, supply what a world of one needs of it."""
 
 import contextlib
-import functools
 import sys
 from typing import Any, Iterator, List, Optional
 
@@ -10,7 +9,7 @@ import torch.distributed as dist
 from torch.nn.parallel.scatter_gather import scatter_kwargs
 
 from ...core.arguments import Args, Call, Kwargs
-from ...core.callsite import module_of, stack, users_files
+from ...core.callsite import SCRIPT, module_of, stack, who_asks
 from ...core.findings import RAISED, Finding, as_error
 from ...core.ledger import Ledger
 from ...core.wrapping import WRAPPER_CODE
@@ -34,15 +33,8 @@ def apply(ledger: Ledger) -> None:
 def _around_is_available(ask: Call, args: Args, kwargs: Kwargs) -> Any:
     """Say yes to the script and the sampler. torch and libraries would import what is not there."""
     caller = next(frame for frame in stack(sys._getframe(1)) if frame.f_code is not WRAPPER_CODE)
-    name = module_of(caller)
-    if name in ("__main__", "torch.utils.data.distributed"):
-        return True
-    return _is_users_own(name, caller.f_code.co_filename) or ask(*args, **kwargs)
-
-
-@functools.lru_cache(maxsize=None)
-def _is_users_own(module: str, path: str) -> bool:
-    return not module.startswith("torch.") and path in users_files()
+    needs_it = module_of(caller) in ("__main__", "torch.utils.data.distributed")
+    return needs_it or who_asks(caller) == SCRIPT or ask(*args, **kwargs)
 
 
 class _World:
