@@ -7,7 +7,7 @@ import os
 import sys
 from typing import List, Optional
 
-from ..core import settings
+from ..core import messages, settings
 from ..patches import ENGINE
 from . import runner
 from .options import UsageError, parse
@@ -34,7 +34,7 @@ def main(arguments: Optional[List[str]] = None) -> int:
                 lambda: launcher.run(options.launch, options.target, options.arguments)
             )
     except UsageError as error:
-        print(f"ddp_compat: {error}", file=sys.stderr)
+        messages.show(f"ddp_compat: {error}", sys.stderr)
         return 2
     return runner.run(options.target + options.arguments)
 
@@ -49,13 +49,16 @@ def _export(options: argparse.Namespace) -> None:
         disable = ENGINE.parse(options.disable, allow_all=True)
     except ValueError as error:
         raise UsageError(str(error)) from None
+    both = sorted({*enable} & {*disable})
+    if both:
+        raise UsageError(f"the options both enable and disable {', '.join(both)}")
     if options.strict:
         os.environ[settings.STRICT] = "1"
     if not enable and not disable:
         return
     for variable, flags, opposite in (
         (settings.ENABLE, enable, [name for name in disable if name != settings.ALL]),
-        (settings.DISABLE, [name for name in disable if name not in enable], enable),
+        (settings.DISABLE, disable, enable),
     ):
         overruled = opposite + ENGINE.members(opposite)
         inherited = [name for name in settings.names_in(variable) if name not in overruled]
@@ -74,19 +77,27 @@ def _check_target(target: List[str]) -> None:
 def _start_report(typed: str) -> None:
     from ..core import report
 
-    path = os.path.realpath(os.path.expanduser(typed.strip()))
+    named = os.path.expanduser(typed.strip())
+    path, exists = os.path.realpath(named), os.path.exists(named)
     try:
-        if typed.strip().endswith(("/", os.sep)) or (
-            os.path.exists(path) and not os.path.isfile(path)
-        ):
+        if named.endswith(("/", os.sep)) or not named or (exists and not os.path.isfile(named)):
             raise OSError(0, "it is not a regular file")
         if path.endswith(".py"):
             raise OSError(0, "it is a script, and --report takes the name of a JSON file")
-        if os.path.exists(path) and not os.access(path, os.W_OK):
+        if exists and not os.access(path, os.W_OK):
             raise OSError(0, "it is read-only")
+        if exists and any(_is_open_as(descriptor, named) for descriptor in (1, 2)):
+            raise OSError(0, "the job's output goes there")
         report.start(path)
     except OSError as error:
         raise UsageError(f"can't write the report to {typed!r}: {error.strerror}") from None
+
+
+def _is_open_as(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:  # the stream is closed
+        return False
 
 
 def _show_status() -> int:

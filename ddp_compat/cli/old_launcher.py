@@ -12,6 +12,8 @@ import time
 import types
 from typing import Any, List, Optional
 
+from ..core import messages
+
 _GRACE_SECONDS = 5
 
 
@@ -40,7 +42,7 @@ def run(launch: Any, parsed: argparse.Namespace) -> int:
     try:
         launch.main()
     except subprocess.CalledProcessError as failure:
-        print(f"ddp_compat: a rank ended with status {failure.returncode}", file=sys.stderr)
+        messages.show(f"ddp_compat: a rank ended with status {failure.returncode}", sys.stderr)
         return failure.returncode if failure.returncode > 0 else 128 - failure.returncode
     finally:
         _end(ranks)

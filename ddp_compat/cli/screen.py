@@ -46,8 +46,7 @@ class Message:
         """Print the message or, if that has been done, its present ranks."""
         again = messages.tagged(self._first.patch, f"More ranks have found this: {self.label()}.")
         text, self.shown, self.due = again if self.shown else self.text(), True, math.inf
-        self._stream.write(text + "\n")  # in one piece, since the ranks write here too
-        self._stream.flush()
+        messages.show(text, self._stream)
 
 
 class Screen:

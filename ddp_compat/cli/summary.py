@@ -1,12 +1,15 @@
 """Follow the ranks' notes while the launcher runs, and end a failed job with its first cause."""
 
+import contextlib
 import math
 import os
+import shutil
 import signal
 import sys
 import tempfile
 import threading
 import time
+import traceback
 from typing import Callable, Dict, List, Optional, Tuple
 
 from ..core import handover, messages
@@ -21,7 +24,12 @@ _OTHERS_SHOWN = 3
 
 def after(launch: Callable[[], int]) -> int:
     """Call ``launch``, which runs the ranks, and return its exit status."""
-    with tempfile.TemporaryDirectory(prefix="ddp_compat-") as folder:
+    try:
+        folder = tempfile.mkdtemp(prefix="ddp_compat-")
+    except OSError:  # the disk is full, so each rank prints its own findings
+        return launch()
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         handover.invite(folder)
         job, over = _Job(folder), threading.Event()
         follower = threading.Thread(target=job.follow, args=(over,), daemon=True)
@@ -33,7 +41,7 @@ def after(launch: Callable[[], int]) -> int:
             failures = getattr(error, "failures", None)  # of torchrun's ChildFailedError
             if not failures:
                 raise
-            sys.excepthook(type(error), error, error.__traceback__)
+            messages.show(traceback.format_exc().rstrip("\n"), sys.stderr)
             status, exit_codes = 1, {rank: each.exitcode for rank, each in failures.items()}
         finally:
             over.set()
@@ -79,7 +87,7 @@ class _Job:
         lines += [f"Reported above: {messages.some_of(earlier)}."] if earlier else []
         lines += [f"Also failed: {_describe(crash)}" for crash in crashes[:_OTHERS_SHOWN]]
         lines += [f"First cause: {first}", *([explanation.text()] if explanation else [])]
-        print("\n".join(lines), file=sys.stderr, flush=True)
+        messages.show("\n".join(lines), sys.stderr)
 
     def _read(self) -> None:
         for note in self._reader.new_notes():

@@ -56,17 +56,18 @@ class Finding(_Fields):
         return " ".join(filter(None, [heading, self.cause, self.fix, self.repair]))
 
 
-def deliver(finding: Finding, once_for: Hashable = None) -> None:
+def deliver(finding: Finding, once_for: Hashable = None, visible: bool = False) -> None:
     """Log the finding, or raise it in strict mode. Call this before making a repair.
 
     It is logged once for each ``once_for``, which by default is its text. It also goes into the
     report, and under our launcher it is the launcher that shows it, once for all ranks.
+    What was only supplied is logged at level INFO, unless it is ``visible``.
     """
     if finding.outcome in (REPAIRED, SUPPLIED, WARNED) and settings.strict():
         refused = finding._replace(outcome=RAISED, repair="(Raised because strict mode is on.)")
         report.add(refused._asdict())
         raise as_error(refused)
-    level = logging.INFO if finding.outcome == SUPPLIED else logging.WARNING
+    level = logging.INFO if finding.outcome == SUPPLIED and not visible else logging.WARNING
     key = finding.text() if once_for is None else (finding.kind, once_for)
     if messages.was_logged(finding.patch, key):
         return

@@ -3,34 +3,45 @@
 So the file is complete however the job ends, and whichever launcher started the ranks.
 """
 
+import contextlib
 import json
 import os
+import re
 import time
-from typing import Any, Dict, List
+from typing import Any, Dict, Iterator, List
 
+from . import locks
 from .messages import log_once
 
 VERSION = 1
 VARIABLE = "_DDP_COMPAT_REPORT"  # the file's absolute path
-_ABANDONED_SECONDS = 3.0  # a lock that nobody has touched for so long is a dead process's
+_PATIENCE_SECONDS = 20.0  # for a writer that has been stopped while it holds the lock
+_OPENING = re.compile(rb'\s*{\s*"(version|findings)"')
 
 Entry = Dict[str, Any]
 
 
 def start(path: str) -> None:
     """Write an empty report, and have this process and its children add to it."""
-    _write(_lock(path), path, [])
+    with _rewriting(path) as entries:
+        entries.clear()
     os.environ[VARIABLE] = path
 
 
-def add(entry: Entry) -> None:
+def add(new: Entry) -> None:
     """Add a finding's fields to the report, if there is one."""
     path = os.environ.get(VARIABLE)
-    if path:
-        try:
-            _write(_lock(path), path, _merged(_read(path), entry))
-        except OSError as error:
-            log_once("report", f"A finding is missing from {path}: {error.strerror}.")
+    if not path:
+        return
+    try:
+        with _rewriting(path) as entries:
+            same = next((entry for entry in entries if identity(entry) == identity(new)), None)
+            if same is None:
+                entries.append(new)
+            else:
+                same["ranks"] = sorted({*same["ranks"], *new["ranks"]})
+    except OSError as error:
+        log_once("report", f"A finding is missing from {path}: {error.strerror}.")
 
 
 def identity(entry: Entry) -> str:
@@ -38,45 +49,39 @@ def identity(entry: Entry) -> str:
     return json.dumps(dict(entry, ranks=None), sort_keys=True)
 
 
-def _merged(entries: List[Entry], new: Entry) -> List[Entry]:
-    for entry in entries:
-        if identity(entry) == identity(new):
-            entry["ranks"] = sorted({*entry["ranks"], *new["ranks"]})
-            return entries
-    return [*entries, new]
+@contextlib.contextmanager
+def _rewriting(path: str) -> Iterator[List[Entry]]:
+    """Yield the findings under the lock, and then replace the file in one step."""
+    draft, deadline = path + ".ddp_compat-draft", time.monotonic() + _PATIENCE_SECONDS
+    with contextlib.ExitStack() as held:
+        while not locks.take(path + ".ddp_compat-lock", held):
+            if time.monotonic() > deadline:
+                raise OSError(0, "another process does not let go of it")
+            time.sleep(0.005)
+        entries = _read(path)
+        yield entries
+        _remove(draft)  # a writer was killed
+        held.callback(_remove, draft)
+        with open(draft, "x", encoding="utf-8") as file:
+            file.write(json.dumps({"version": VERSION, "findings": entries}, indent=2) + "\n")
+        os.replace(draft, path)
 
 
 def _read(path: str) -> List[Entry]:
-    try:
-        with open(path, encoding="utf-8") as file:
-            return [dict(entry) for entry in json.load(file)["findings"]]
-    except (OSError, ValueError, LookupError, TypeError):  # the script has removed or replaced it
+    """Return the findings. Raise if the file holds anything else, which is the user's."""
+    if not os.path.exists(path) or (os.path.isfile(path) and os.path.getsize(path) == 0):
         return []
+    with contextlib.suppress(ValueError, LookupError, TypeError), open(path, "rb") as file:
+        start = file.read(256)  # a checkpoint may not fit in memory
+        content = json.loads(start + file.read()) if _OPENING.match(start) else {}
+        entries = content["findings"]
+        if content == {"version": VERSION, "findings": list(entries)} and all(
+            isinstance(entry["ranks"], list) and entry["patch"] for entry in entries
+        ):
+            return list(entries)
+    raise OSError(0, "it holds something other than a report")
 
 
-def _lock(path: str) -> int:
-    """Create the file that will replace the report. Only one process at a time can."""
-    seen, since = None, time.monotonic()
-    while True:
-        try:
-            return os.open(path + ".lock", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        except FileExistsError:
-            time.sleep(0.005)
-        try:
-            changed = os.lstat(path + ".lock").st_mtime_ns
-            if changed != seen:
-                seen, since = changed, time.monotonic()
-            elif time.monotonic() - since > _ABANDONED_SECONDS:
-                os.remove(path + ".lock")
-        except FileNotFoundError:
-            pass
-
-
-def _write(lock: int, path: str, entries: List[Entry]) -> None:
-    try:
-        with os.fdopen(lock, "w", encoding="utf-8") as file:
-            file.write(json.dumps({"version": VERSION, "findings": entries}, indent=2) + "\n")
-        os.replace(path + ".lock", path)
-    except OSError:
-        os.remove(path + ".lock")
-        raise
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(path)

@@ -120,6 +120,10 @@ def test_strict_refuses_what_was_not_asked_for_by_name(script, tmp_path):
     strict = dict(ranks=1, store=None, DDP_COMPAT_STRICT=1)
     raised = r"RuntimeError: \[ddp_compat apex-standin\] At \S*test_supply.py:\d+: "
     assert alone(initialize, str(tmp_path), 1)
-    assert re.search(raised + ".*has no amp", run(initialize, str(tmp_path), 1, **strict).output)
+    assert re.search(
+        raised + ".*has no amp", run(initialize, str(tmp_path), 1, fails=True, **strict).output
+    )
     assert run(initialize, None, 1, **strict, **ON).results == [True]
-    assert re.search(raised + ".*called again", run(initialize, None, 2, **strict, **ON).output)
+    assert re.search(
+        raised + ".*called again", run(initialize, None, 2, fails=True, **strict, **ON).output
+    )

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from ..support.marks import posix
-from ..support.processes import Python, shimmed, succeeds
+from ..support.marks import linux, posix
+from ..support.processes import Python, python, shimmed, succeeds
 
 SAY = """
 import multiprocessing, os, sys, time
@@ -17,12 +17,13 @@ def say(rank):
 
 def findings(path):
     report = json.loads(path.read_text(encoding="utf-8"))
-    assert report["version"] == 1 and not os.path.exists(f"{path}.lock")
+    assert report["version"] == 1 and list(path.parent.glob(path.name + "*")) == [path]
     return report["findings"]
 
 
-def test_a_quiet_job_replaces_an_old_report(tmp_path):
-    (tmp_path / "my report.json").write_text("old")
+@pytest.mark.parametrize("old", ["", '{"version": 1, "findings": [{"patch": "a", "ranks": []}]}'])
+def test_a_quiet_job_replaces_an_old_report_or_an_empty_file(tmp_path, old):
+    (tmp_path / "my report.json").write_text(old)
     job = succeeds(shimmed("--report", "my report.json", "-c", "print(1)", cwd=tmp_path))
     assert (job.out, job.err) == ("1\n", "") and findings(tmp_path / "my report.json") == []
 
@@ -74,10 +75,58 @@ def test_a_job_that_is_interrupted(script, tmp_path, number):
     assert len(findings(tmp_path / "r.json")) == 1
 
 
-def test_the_lock_of_a_dead_process_is_taken_over(tmp_path):
-    (tmp_path / "r.json.lock").touch()
+@posix
+def test_what_a_killed_writer_left_is_taken_over(tmp_path):
+    for name in ("r.json.ddp_compat-lock", "r.json.ddp_compat-draft"):
+        (tmp_path / name).write_text("1")
     succeeds(shimmed("--report", tmp_path / "r.json", "-c", "pass"))
     assert findings(tmp_path / "r.json") == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"PK\x03\x04\xff",
+        b"[]",
+        b'{"version": 1}',
+        b'{"version": 1, "findings": {}}',
+        b'{"version": 1, "findings": ["mine"]}',
+        b'{"version": 1, "findings": [], "accuracy": 0.9}',
+    ],
+)
+def test_a_file_that_is_no_report_is_refused_and_kept(tmp_path, content):
+    (tmp_path / "mine").write_bytes(content)
+    job = shimmed("--report", "mine", "-c", "print('started')", cwd=tmp_path)
+    assert (job.status, job.out) == (2, "") and "something other than a report" in job.err
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"mine": content}
+
+
+def test_a_neighbour_named_like_a_lock_is_kept(tmp_path):
+    (tmp_path / "poetry.lock").write_text("pins")
+    succeeds(shimmed("--report", "poetry", "-c", SAY + "say(0)", cwd=tmp_path))
+    assert (tmp_path / "poetry.lock").read_text() == "pins"
+
+
+@posix
+def test_a_link_is_followed(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    succeeds(shimmed("--report", "link", "-c", "pass", cwd=tmp_path))
+    assert findings(tmp_path / "target") == [] and (tmp_path / "link").is_symlink()
+    (tmp_path / "target").write_text("weights")
+    assert shimmed("--report", "link", "-c", "pass", cwd=tmp_path).status == 2
+
+
+@posix
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/stderr"])
+def test_the_file_of_the_jobs_output_is_refused(name):
+    job = shimmed("--report", name, "-c", "pass")
+    assert job.status == 2 and "can't write the report" in job.err
+
+
+def test_what_the_script_writes_over_the_report_is_kept(script, tmp_path):
+    path = script(SAY + "with open('r.json', 'w') as file: file.write('results')\nsay(0)")
+    assert "is missing from" in succeeds(shimmed("--report", "r.json", path, cwd=tmp_path)).err
+    assert (tmp_path / "r.json").read_text() == "results"
 
 
 def test_a_report_that_is_lost_does_not_end_the_job(script, tmp_path):
@@ -93,3 +142,33 @@ def test_an_unwritable_path_is_refused_before_the_job(script, tmp_path, name):
     job = shimmed("--report", name, path, cwd=tmp_path)
     assert (job.status, job.out) == (2, "") and len(job.err.splitlines()) == 1
     assert "can't write the report" in job.err and os.listdir(str(tmp_path)) == ["train.py"]
+
+
+WITH_BROKEN_OUTPUT = """
+import os, sys
+if sys.argv[1] == "pipe":
+    reader, broken = os.pipe()
+    os.close(reader)
+else:
+    broken = os.open("/dev/full", os.O_WRONLY)
+os.dup2(broken, 1), os.dup2(broken, 2)
+os.execv(sys.executable, [sys.executable, "-m", "ddp_compat", *sys.argv[2:]])
+"""
+TO_STDOUT = "import logging; logging.basicConfig(stream=sys.stdout); "
+
+
+@linux
+@pytest.mark.parametrize(
+    "kind, launch, source, status",
+    [
+        ("disk", [], "say(0)", 0),
+        ("pipe", [], "say(0)", 0),
+        ("disk", [], TO_STDOUT + "say(0); sys.exit(7)", 7),
+        ("disk", [], "print('the script has lost this'); say(0)", 120),
+        ("disk", ["--nproc-per-node=1"], TO_STDOUT + "say(0)", 0),
+        ("pipe", ["--bogus"], "", 2),
+    ],
+)
+def test_output_that_cannot_be_written_leaves_the_status_alone(kind, launch, source, status):
+    job = python("-c", WITH_BROKEN_OUTPUT, kind, *launch, "-c", SAY + source, PYTHONUNBUFFERED=None)
+    assert job.status == status
