@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import socket
 from typing import Any, Dict, List, Optional
 
 from ..core import settings
@@ -101,6 +102,9 @@ def _run_torchrun(torchrun: Any, parsed: argparse.Namespace) -> int:
     from ..torch_api.libuv import do_without_libuv
 
     do_without_libuv(Ledger())
+    if parsed.standalone:
+        # torchrun gives the ranks this as the master's address. On macOS it often does not resolve.
+        Ledger().set(socket, "getfqdn", lambda name="": "127.0.0.1")
     parsed.use_env = True  # torch 1.9 reads this, though its parser has no such option
     try:
         torchrun.run(parsed)

@@ -3,6 +3,7 @@
 Python itself runs the script, so argv, ``sys.path[0]``, tracebacks and exit are its own.
 """
 
+import io
 import os
 import signal
 import subprocess
@@ -58,6 +59,10 @@ def _original_argv() -> List[str]:
         return sys.orig_argv
     import ctypes
 
+    if not hasattr(ctypes.pythonapi, "Py_GetArgcArgv"):  # Windows exports it from Python 3.9
+        flags = subprocess._args_from_interpreter_flags()  # what multiprocessing passes on
+        unbuffered = isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase)
+        return [sys.executable, *flags, *["-u"] * unbuffered]
     count, words = ctypes.c_int(), ctypes.POINTER(ctypes.c_wchar_p)()
     ctypes.pythonapi.Py_GetArgcArgv(ctypes.byref(count), ctypes.byref(words))
     return words[: count.value]

@@ -3,9 +3,9 @@
 import os
 import socket
 import urllib.parse
-import urllib.request
 from typing import Any, Dict, NamedTuple, Optional, Tuple
 
+from ..torch_api import builds
 from . import schedulers
 from .commands import how_to_start
 from .variables import Unusable, malformed, whole_number
@@ -86,7 +86,7 @@ def resolve(arguments: Dict[str, Any]) -> Optional[Address]:
         )
     rank, world_size = (whole_number(name, given[name]) for name in ("rank", "world_size"))
     if url.scheme == "file":
-        return Address(rank, world_size, path=urllib.request.url2pathname(url.path))
+        return Address(rank, world_size, path=builds.store_file(str(arguments["init_method"])))
     port = _port("init_method's port", url.netloc.rpartition(":")[2])
     return Address(rank, world_size, url.hostname or "", port)
 

@@ -35,7 +35,7 @@ def completed_arguments(init: Call, args: Args, kwargs: Kwargs, ledger: Ledger) 
         values.update({name: find(source) for name, find in _MASTER.items() if name in lacking})
     except Unusable as unusable:
         raise findings.as_error(unusable.finding("cluster", findings.RAISED), CannotStart) from None
-    _report(source, ", ".join(lacking), ranks["RANK"])
+    _report(source, ", ".join(lacking), ranks["RANK"], ranks["WORLD_SIZE"])
     exports.export(values, ledger)
     if url.scheme == "env":
         return None
@@ -53,10 +53,14 @@ def unset_ranks(source: Scheduler) -> Dict[str, int]:
     return {name: value for name, value in ranks.items() if not text_of(name)}
 
 
-def _report(source: Scheduler, lacking: str, rank: int) -> None:
+def _report(source: Scheduler, lacking: str, rank: int, size: int) -> None:
     cause = f"init_process_group needs {lacking}, which {source.command} does not set."
     fix = f"To fix the script, take the rank from {source.rank} and the size from"
     fix += f" {source.world_size}, and set MASTER_ADDR and MASTER_PORT."
     repair = f"Worked out from {source.command}'s variables."
+    if size > 1:
+        repair += (
+            f" Its {size} tasks were joined into one job; to stop that, use --disable cluster."
+        )
     fields = "cluster", "cluster-ranks", cause, fix, findings.SUPPLIED, repair
-    findings.deliver(findings.Finding.here(*fields, ranks=[rank]))
+    findings.deliver(findings.Finding.here(*fields, ranks=[rank]), visible=rank == 0 and size > 1)

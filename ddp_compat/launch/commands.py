@@ -30,5 +30,6 @@ def how_to_start(ranks: Any = "N") -> str:
         f" {command('--enable single-process')}"
     )
     if "SLURM_JOB_ID" in os.environ:
-        fix += f"  A batch script is one process: to start SLURM's tasks, use: srun {exporting}"
+        fix += "  A batch script is one process, as is a command at a prompt: to start SLURM's"
+        fix += f" tasks, use: srun {exporting}"
     return fix

@@ -62,8 +62,23 @@ def numbering_the_ranks() -> Optional[Scheduler]:
 def _in_srun_step() -> bool:
     """A batch script has SLURM_PROCID and SLURM_NTASKS too, but belongs to no step."""
     if "SLURM_STEP_ID" not in os.environ:
-        return _SRUN.world_size in os.environ
-    return 0 <= (number_in("SLURM_STEP_ID") or 0) < _FIRST_SPECIAL_STEP and not _runs_as_batch()
+        return _SRUN.world_size in os.environ and not _typed_at_a_prompt()
+    is_step = 0 <= (number_in("SLURM_STEP_ID") or 0) < _FIRST_SPECIAL_STEP
+    return is_step and not _runs_as_batch() and not _typed_at_a_prompt()
+
+
+def _typed_at_a_prompt() -> bool:
+    """In ``srun -n4 --pty bash`` only task 0 has a terminal, and what is typed there runs alone.
+
+    Tasks of ``srun --pty python``, and of an srun typed at that prompt, have SLURM_PTY_PORT too.
+    They stay in their task's process group, whereas an interactive shell gives a command its own.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or number_in(_SRUN.rank):
+        return False
+    try:
+        return os.getpgid(int(text_of("SLURM_TASK_PID"))) != os.getpgrp()
+    except (OSError, ValueError):
+        return True
 
 
 def _runs_as_batch() -> bool:

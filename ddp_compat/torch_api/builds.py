@@ -21,3 +21,15 @@ def without_distributed() -> "Optional[str]":
 def launchers_store_test() -> "Any":
     """Return torch's test of whether an address is torchrun's. Older releases take any to be."""
     return getattr(sys.modules.get("torch.distributed.rendezvous"), "_agent_store_serves", None)
+
+
+def store_file(url: str) -> str:
+    """Return the path that torch takes from a ``file://`` address."""
+    from urllib.parse import urlparse
+
+    parts = urlparse(url)
+    if sys.platform != "win32":
+        return parts.path  # escapes such as %20 stay as they are
+    from urllib.request import url2pathname
+
+    return url2pathname(parts.netloc + parts.path)

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from . import streams
+from . import builds, streams
 
 _init_method: Optional[str] = None  # of the default group
 
@@ -51,9 +51,7 @@ def default_store() -> Any:
         innermost = innermost.underlying_store
     path = getattr(innermost, "path", None)
     if path is None and str(_init_method).startswith("file://"):
-        from urllib import parse, request
-
-        path = request.url2pathname(parse.urlparse(str(_init_method)).path)
+        path = builds.store_file(str(_init_method))
     if path is not None and not os.path.isfile(path):  # torch would wait for it to come back
         raise ConnectionError("the store's file has been removed")
     return store

@@ -155,3 +155,13 @@ def test_torchrun_starts_on_a_build_without_libuv(script):
         sys.exit(main(["--nproc-per-node=1", "-c", "print('started')"]))
     """
     assert "started" in succeeds(python(script(source))).out
+
+
+def test_standalone_ranks_meet_on_loopback_whatever_the_machine_is_called(script):
+    source = """
+        import socket, sys
+        socket.getfqdn = lambda name="": "localhost.localdomain"
+        from ddp_compat.cli.main import main
+        sys.exit(main(["--standalone", "-c", "import os; print('at', os.environ['MASTER_ADDR'])"]))
+    """
+    assert "at 127.0.0.1\n" in succeeds(python(script(source))).out

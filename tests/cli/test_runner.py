@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import venv
 
 import pytest
@@ -47,6 +48,16 @@ def test_script_cannot_tell(script, tmp_path, flags, target):
 
 def test_flags_joined_to_the_m(script):
     assert python("-Om", "ddp_compat", script("print(__debug__)")).out == "False\n"
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 10), reason="has sys.orig_argv")
+def test_flags_on_a_python_that_does_not_export_its_command_line(script):
+    as_on_windows = "import ctypes, runpy; ctypes.pythonapi = None; runpy.run_module"
+    as_on_windows += "('ddp_compat', run_name='__main__')"
+    path = script("import sys; print(sys.flags, sys.warnoptions, type(sys.stdout.buffer))")
+    for flags in ([], ["-OuB", "-Wignore"]):
+        ours = succeeds(python(*flags, "-c", as_on_windows, path, PYTHONUNBUFFERED=None))
+        assert ours.out == python(*flags, path, PYTHONUNBUFFERED=None).out
 
 
 @pytest.mark.parametrize("flags", [[], ["-E"]])

@@ -1,6 +1,12 @@
+import os
+
 import pytest
+import torch.distributed as dist
 
 from ddp_compat.launch.address import Address, Unusable, resolve
+
+from ..support.jobs import alone
+from ..support.marks import posix
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +42,18 @@ def test_where_ranks_meet(arguments, address):
 def test_what_cannot_work(method, words):
     with pytest.raises(Unusable, match=words):
         resolve({"init_method": method})
+
+
+def meets_in(name):
+    from ddp_compat.torch_api import groups
+
+    arguments = dict(init_method=f"file://{os.getcwd()}/{name}", rank=0, world_size=1)
+    dist.init_process_group("gloo", **arguments)
+    groups.default_store().set("key", "value")  # it raises if it cannot find the file
+    return os.path.isfile(resolve(arguments).path)
+
+
+@posix
+def test_the_file_is_the_one_that_torch_uses():
+    assert alone(meets_in, "my%20store")
+    assert resolve({"init_method": "file:////a/b?rank=0&world_size=1"}).path == "//a/b"

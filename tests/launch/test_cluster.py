@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 
 from ..support.jobs import alone, run
+from ..support.marks import posix
 from ..support.processes import free_port, shimmed, succeeds
 
 BATCH = dict(SLURM_JOB_ID=os.getpid(), SLURM_PROCID=0, SLURM_LOCALID=0, SLURM_NTASKS=2)
@@ -77,7 +78,25 @@ def test_fails_without_the_shim():
 )
 def test_two_tasks_make_one_world(variables, scheme, local):
     outcome = tasks(variables, join, scheme)
-    assert outcome.results == [(False, 0, 3, "0"), (False, 1, 3, local)] and not outcome.messages
+    assert outcome.results == [(False, 0, 3, "0"), (False, 1, 3, local)]
+    assert len(outcome.messages) == 1 and outcome.said("2 tasks were joined", "--disable cluster")
+
+
+def test_disabling_it_stops_that():
+    assert "RANK expected" in alone(refusal, DDP_COMPAT_DISABLE="cluster", **of_rank(0, SRUN))
+
+
+def join_as_the_task(terminal):
+    os.environ.update(SLURM_PTY_PORT=terminal, SLURM_TASK_PID=str(os.getpid()))
+    return join()
+
+
+@posix
+def test_tasks_with_a_terminal_are_joined_unless_a_shell_runs_the_script():
+    assert [total for _, _, total, _ in tasks(SRUN, join_as_the_task, "4000").results] == [3, 3]
+    # The harness gives the rank a process group of its own, as an interactive shell would.
+    shell = dict(of_rank(0, SRUN), SLURM_PTY_PORT=4000, SLURM_TASK_PID=os.getpid())
+    assert "as is a command at a prompt" in alone(refusal, **shell)
 
 
 def join_by_itself(port):
