@@ -1,36 +1,31 @@
 """module-prefix: ``load_state_dict`` adds or drops ``module.`` where only that makes keys fit."""
 
-from collections import Counter, OrderedDict
-from typing import Any, Dict, Iterable, Mapping
+from collections import OrderedDict, defaultdict
+from typing import Any, Dict, Iterable, List, Mapping, Tuple
 
-from ..core.arguments import Args, Call, Kwargs, by_name
+from ..core.arguments import Call, with_parameters
 from ..core.findings import REPAIRED, Finding, deliver
 from ..core.ledger import Ledger
+from ..torch_api import checkpoints
 
 FIX = "Save model.module.state_dict(), and load it before the wrap or into model.module."
+_PREFIX = "module."
 
 
 def apply(torch: Any, ledger: Ledger) -> None:
     """Rename the keys in a copy of the state dict, before torch sees it."""
 
-    def load_state_dict(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    @with_parameters
+    def load_state_dict(
+        original: Call, self: Any, state_dict: Any, strict: bool = True, *rest: Any, **options: Any
+    ) -> Any:
         with ledger.contained():
-            given = by_name(original, args, kwargs) or {}
-            module, state = given.get("self"), given.get("state_dict")
-            found = renames(module, state, given.get("strict", True))
+            found = renames(self, state_dict, strict)
             if found:
-                repair = "The keys were renamed for this load."
-                deliver(
-                    Finding.here(
-                        "module-prefix", "prefixed-keys", cause(found), FIX, REPAIRED, repair
-                    )
-                )
-                renamed = _renamed(module, state, found)
-                if len(args) > 1:
-                    args = (module, renamed, *args[2:])
-                else:
-                    kwargs = dict(kwargs, state_dict=renamed)
-        return original(*args, **kwargs)
+                fields = cause(found), FIX, REPAIRED, "The keys were renamed for this load."
+                deliver(Finding.here("module-prefix", "prefixed-keys", *fields))
+                state_dict = _renamed(self, state_dict, found)
+        return original(self, state_dict, strict, *rest, **options)
 
     ledger.wrap(torch.nn.Module, "load_state_dict", load_state_dict)
 
@@ -38,20 +33,66 @@ def apply(torch: Any, ledger: Ledger) -> None:
 def renames(module: Any, state: Any, strict: bool = True) -> Dict[str, str]:
     """Return the model's name for each key that differs from it only by wrappers.
 
-    With ``strict``, return none unless all the keys then fit.
+    With ``strict``, return none unless all the keys then fit, or go to layers that convert them.
     """
     if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
         return {}
     if all(_bare(name) == name for name in [*state, *dict(module.named_modules())]):
         return {}
-    own = module.state_dict(keep_vars=True)
-    missing = _by_bare_name(name for name in own if name not in state)
-    unexpected = _by_bare_name(key for key in state if key not in own)
-    found = {key: missing[bare] for bare, key in unexpected.items() if bare in missing}
-    left_over = {*state, *found.values()}.difference(found).symmetric_difference(own)
-    # torch supplies this buffer itself for a checkpoint from before it existed.
-    fits = all(name.endswith("num_batches_tracked") for name in left_over)
-    return found if fits or not strict else {}
+    model = _Names(module)
+    names = model.align(list(state), "")
+    left_over = model.keys.symmetric_difference(names.values())
+    if strict and not all(map(model.may_convert, left_over)):
+        return {}
+    return {key: names[key] for key in state if names[key] != key}
+
+
+class _Names:
+    """The keys of a model, as a tree to which a checkpoint's can be fitted."""
+
+    def __init__(self, module: Any) -> None:
+        self.keys = set(module.state_dict(keep_vars=True))
+        self._paths = {path for key in self.keys for path in _paths_to(key)}
+        self._converting = {
+            name and name + "."
+            for name, layer in module.named_modules()
+            if checkpoints.converts_keys(layer)
+        }
+
+    def may_convert(self, name: str) -> bool:
+        """Return whether a layer on the way to this key has its own code for loading."""
+        below = [name[len(path) :] for path in self._converting.intersection(_paths_to(name))]
+        return any(_bare(rest) == rest for rest in below)
+
+    def align(self, keys: List[str], path: str) -> Dict[str, str]:
+        """Return the full name for each key of the layer at ``path``.
+
+        A whole layer's keys move together, so those in an old format follow the others.
+        """
+        choices = [self._align_children(keys, path)]
+        if not self.keys.issuperset(choices[0].values()):
+            shorter = _without_prefix(keys)
+            if list(shorter) != list(shorter.values()):
+                inner = self.align(list(shorter.values()), path)
+                choices.append({key: inner[shorter[key]] for key in keys})
+            if path + _PREFIX in self._paths:
+                choices.append(self.align(keys, path + _PREFIX))
+        return max(choices, key=self._fit)  # of equals the first, which changes least
+
+    def _align_children(self, keys: List[str], path: str) -> Dict[str, str]:
+        names, children = {}, defaultdict(list)
+        for key in keys:
+            child, dot, rest = key.partition(".")
+            names[key] = path + key
+            if dot and path + child + dot in self._paths:
+                children[child + dot].append(rest)
+        for child, rests in children.items():
+            names.update({child + k: name for k, name in self.align(rests, path + child).items()})
+        return names
+
+    def _fit(self, names: Dict[str, str]) -> Tuple[int, int]:
+        others = set(names.values()) - self.keys
+        return len(set(names.values()) & self.keys), sum(map(self.may_convert, others))
 
 
 def cause(found: Dict[str, str]) -> str:
@@ -68,17 +109,34 @@ def _bare(name: str) -> str:
     return ".".join(part for part in name.split(".") if part != "module")
 
 
-def _by_bare_name(names: Iterable[str]) -> Dict[str, str]:
-    """Index the names, leaving out any that only ``module.`` tells apart."""
-    pairs = [(_bare(name), name) for name in names]
-    counts = Counter(bare for bare, _ in pairs)
-    return {bare: name for bare, name in pairs if counts[bare] == 1}
+def _paths_to(key: str) -> List[str]:
+    """Return ``["", "a.", "a.b."]`` for ``a.b.weight``."""
+    return ["", *(key[: at + 1] for at, letter in enumerate(key) if letter == ".")]
+
+
+def _without_prefix(keys: List[str]) -> Dict[str, str]:
+    """Shorten each key, unless another already has that name and is going to keep it."""
+    kept = {key for key in keys if not key.startswith(_PREFIX)}
+    shorter = {key: key if key in kept else key[len(_PREFIX) :] for key in keys}
+    return {key: key if name in kept else name for key, name in shorter.items()}
 
 
 def _renamed(module: Any, state: Any, found: Dict[str, str]) -> Any:
     renamed: Any = OrderedDict((found.get(key, key), value) for key, value in state.items())
-    # Layers read their format's version here. A wrapper's entry comes before its model's.
-    versions = {_bare(path): entry for path, entry in getattr(state, "_metadata", {}).items()}
-    paths = getattr(module.state_dict(keep_vars=True), "_metadata", ())
-    renamed._metadata = {path: versions[_bare(path)] for path in paths if _bare(path) in versions}
+    # Layers read their format's version here. Wrappers come before what they wrap.
+    entries = getattr(state, "_metadata", {})
+    saved = _by_bare_name(entries)
+    own = _by_bare_name(getattr(module.state_dict(keep_vars=True), "_metadata", ()))
+    renamed._metadata = {
+        path: entries[old]
+        for bare in own
+        for path, old in zip(reversed(own[bare]), reversed(saved[bare]))
+    }
     return renamed
+
+
+def _by_bare_name(paths: Iterable[str]) -> Dict[str, List[str]]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[_bare(path)].append(path)
+    return groups

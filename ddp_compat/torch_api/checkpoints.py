@@ -25,6 +25,12 @@ def is_torch_data(value: Any) -> bool:
     return bool(data) and kind.__module__.partition(".")[0] == "torch"
 
 
+def converts_keys(layer: Any) -> bool:
+    """Return whether a layer runs code of its own on a checkpoint, as for an older format."""
+    overrides = type(layer)._load_from_state_dict is not torch.nn.Module._load_from_state_dict
+    return overrides or bool(layer._load_state_dict_pre_hooks)
+
+
 def took_any(result: Any, state: Mapping[str, Any]) -> bool:
     """Return whether a lax load reports that it used a key, as it does if a hook renamed one."""
     missing, unexpected = result or ((), ())

@@ -6,7 +6,8 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.advice import assert_cured
-from ..support.jobs import run
+from ..support.jobs import alone, run
+from ..support.marks import torch_from
 from ..support.training import Model, Trainer, assert_as_if_fixed, assert_untouched, values
 
 ON = {"DDP_COMPAT_ENABLE": "module-prefix"}
@@ -62,6 +63,31 @@ def inner_wrapper():
 
 def test_a_wrapped_part_keeps_its_version():
     assert run(inner_wrapper, ranks=1, **ON).results == [(True, 7)]
+
+
+def old_weight_norm(strict, bias):
+    old = nn.Sequential(nn.utils.weight_norm(nn.Linear(4, 4, bias)))
+    new = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 4, bias)))
+    new.load_state_dict(nn.DataParallel(old).state_dict(), strict)
+    return torch.equal(new[0].weight, old[0].weight)
+
+
+@torch_from(2, 1)
+@pytest.mark.parametrize("strict, bias", [(True, True), (False, True), (False, False)])
+def test_keys_that_a_layer_converts_are_loaded_too(strict, bias):
+    assert alone(old_weight_norm, strict, bias, **ON)
+
+
+def with_a_layer_named_module(saved_as, loaded_as):
+    source, model = Versioned(2, 2), Versioned(2, 2)
+    source.module, model.module = nn.Linear(2, 2), nn.Linear(2, 2)
+    SHAPES[loaded_as](model).load_state_dict(SHAPES[saved_as](source).state_dict(), strict=False)
+    return values(model.parameters()) == values(source.parameters()), model.loaded_version
+
+
+@pytest.mark.parametrize("shapes", [("twice", "plain"), ("plain", "twice")])
+def test_names_that_differ_only_by_a_layer_named_module(shapes):
+    assert alone(with_a_layer_named_module, *shapes, **ON) == (True, 7)
 
 
 def look_alikes():
