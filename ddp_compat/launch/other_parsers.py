@@ -1,7 +1,5 @@
 """local-rank beyond argparse. Every process loads this file, and only a rank loads the rest."""
 
-import sys
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -22,7 +20,7 @@ def apply(_: "Any", ledger: "Ledger") -> None:
 def _patch_parser(package: "Any", ledger: "Ledger") -> None:
     from .local_rank import is_in_play
 
-    if is_in_play(getattr(sys, "argv", ())):
+    if is_in_play():
         name = f"{__package__}.parsers.for_{_PARSERS[package.__name__]}"
         __import__(name, fromlist=["apply"]).apply(package, ledger)
 

@@ -66,6 +66,43 @@ def test_a_correct_script_is_left_alone(script, declaration, arguments, local_ra
     assert (ours.status, ours.out, ours.err) == (stock.status, stock.out, stock.err)
 
 
+WORDS = """
+import argparse, sys
+def local_rank(words):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--local_rank", type=int, default=-1)
+    parser.add_argument("--epochs")
+    return parser.parse_args(words).local_rank
+def left_by(*options):
+    first = argparse.ArgumentParser()
+    [first.add_argument(option) for option in options]
+    return first.parse_known_args()[1]
+def of_command(words):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--epochs")
+    parser.add_subparsers().add_parser("fit").add_argument("--local_rank", type=int, default=-1)
+    return parser.parse_args(words).local_rank
+"""
+
+
+def test_only_words_from_the_command_line_get_it(script):
+    table = {
+        "local_rank(sys.argv[1:])": 1,
+        "local_rank(['--epochs', '9'] + sys.argv[1:])": 1,
+        "local_rank([word for word in sys.argv[1:] if word != '--debug'])": 1,
+        "local_rank(left_by())": 1,
+        "local_rank(left_by('--epochs'))": 1,
+        "of_command(sys.argv[1:] + ['fit'])": 1,
+        "local_rank([])": -1,
+        "local_rank(['--epochs', '9'])": -1,
+        "local_rank(['--epochs=9', '--epochs', sys.argv[2]])": -1,
+        "of_command(['fit'])": -1,
+    }
+    path = script(WORDS + "\n".join(f"print({call})" for call in table))
+    out = succeeds(shimmed(path, "--epochs", "30", LOCAL_RANK=1)).out
+    assert dict(zip(table, map(int, out.split()))) == table
+
+
 def test_filled_in_silence_if_a_module_of_the_script_reads_the_variable(script):
     script("import os\ndef local_rank():\n    return os.environ['LOCAL_RANK']", "helpers.py")
     finished = shimmed(script("import helpers" + PARSE.format(UNDERSCORE)), LOCAL_RANK=1)

@@ -56,6 +56,22 @@ def main(config):
     print("got", repr(config.get("local_rank")))
 main()
 """
+FIRE_LATER = """
+import fire
+class Trainer:
+    def fit(self, {}):
+        print("got", locals().get("local_rank"))
+class Job:
+    def __init__(self):
+        self.trainer = Trainer()
+    def prepare(self, size=1):
+        return self.trainer
+fire.Fire(Job)
+"""
+NESTED = HYDRA.format("dict(ddp=dict(local_rank=-1))").replace("config.get", "config.ddp.get")
+COMPOSED = HYDRA.format("dict(local_rank=-1, lr=1)").replace(
+    "\nmain()", "\nimport sys\nwith hydra.initialize(None): main(hydra.compose('job', {}))"
+)
 OLD, NEW = "--local_rank=1", "--local-rank=1"
 BY_VARIABLE = "@click.option('--local-rank', '--local_rank', default=-1, envvar='LOCAL_RANK')"
 HYDRA_FIX = "${oc.decode:${oc.env:LOCAL_RANK,'-1'}}"
@@ -81,6 +97,12 @@ BROKEN = [
     (HYDRA.format("dict(local_rank=-1, lr=1)"), [NEW, "lr=2"], 1),
     (HYDRA.format("dict(local_rank='???')"), [], 1),
     (HYDRA.format("dict(lr=1)"), [OLD], None),
+    (NESTED, [OLD], 1),
+    (COMPOSED.format("sys.argv[1:]"), ["lr=2"], 1),
+    (FIRE_LATER.format("local_rank=-1"), ["trainer", "fit"], 1),
+    (FIRE_LATER.format("local_rank=-1"), ["prepare", "--size=2", "-", "fit"], 1),
+    (FIRE_LATER.format(""), [OLD, "trainer", "fit"], None),
+    (CLICK_GROUP, ["fit"], 1),
 ]
 CORRECT = [
     (CLICK.format(BY_VARIABLE), [], 1),
@@ -94,6 +116,22 @@ CORRECT = [
     (FIRE.format("**options", "fit"), [OLD], None),
     (HYDRA.format("dict(local_rank=-1)"), ["local_rank=7"], 7),
     (HYDRA.format(f"dict(local_rank={HYDRA_FIX!r})"), [], 1),
+    (NESTED, ["ddp.local_rank=7"], 7),
+    (FIRE_LATER.format("local_rank=-1"), [OLD, "trainer", "fit"], 1),
+]
+# Each gives its parser a list of its own.
+CORRECT += [
+    (source, ["--epochs", "3"], -1)
+    for source in (
+        BROKEN[2][0].replace("\nmain()", "\nmain([])"),
+        CLICK_GROUP.replace("\ngroup()", "\ngroup(['fit'])"),
+        BROKEN[6][0].replace(
+            "typer.run(main)", "app = typer.Typer(); app.command()(main); app([])"
+        ),
+        BROKEN[9][0].replace("None))", "None), ['job'])"),
+        FIRE.format("local_rank=-1", "Trainer, 'fit'"),
+        COMPOSED.format("['lr=2']"),
+    )
 ]
 
 

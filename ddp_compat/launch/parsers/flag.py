@@ -1,7 +1,7 @@
 """Give a parser the local rank in the form that it declared. These rules hold for every parser."""
 
 import re
-from typing import Any, Callable, Iterator, List, NamedTuple, Optional
+from typing import Any, Callable, Iterator, List, NamedTuple, Optional, Tuple
 
 from ...core import source
 from ...core.callsite import user_frame, users_files
@@ -90,6 +90,13 @@ def missing_value(option: Option) -> Optional[str]:
         cause = f"declares {option.spelling}, which this launcher does not pass"
         _report(cause, option.fix, "Set from LOCAL_RANK.")
     return value
+
+
+def split_off(words: List[str]) -> Tuple[List[str], List[str]]:
+    """Return the words of the launcher's flag, and the others."""
+    places = {at for flag in _flags_in(words, False) for at in range(flag.start, flag.end)}
+    others = [word for at, word in enumerate(words) if at not in places]
+    return [words[at] for at in sorted(places)], others
 
 
 def _flags_in(words: List[str], first_only: bool) -> Iterator[_Flag]:

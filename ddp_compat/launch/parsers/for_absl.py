@@ -2,8 +2,9 @@
 
 from typing import Any, List
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Call, with_parameters
 from ...core.ledger import Ledger
+from . import command_line
 from .flag import SPELLINGS, Option, Parser, is_named, rewritten
 
 _FIX = (
@@ -18,18 +19,16 @@ def apply(_: Any, ledger: Ledger) -> None:
 
 
 def _wrap_parsing(flags: Any, ledger: Ledger) -> None:
-    def around(parse: Call, args: Args, kwargs: Kwargs) -> Any:
-        given = dict(zip(("self", "argv", "known_only"), args), **kwargs)
-        values, argv = given.pop("self"), given.get("argv")
-        if isinstance(argv, (list, tuple)) and argv:
-            with ledger.contained():
+    @with_parameters
+    def parse(original: Call, self: Any, argv: Any, known_only: bool = False) -> Any:
+        with ledger.contained():
+            if isinstance(argv, (list, tuple)) and argv and command_line.is_source_of(argv[1:]):
                 program, *words = argv
-                changed = rewritten(_described(values, words, given.get("known_only")), words)
-                if changed != words:
-                    args, kwargs = (values,), dict(given, argv=[program, *changed])
-        return parse(*args, **kwargs)
+                changed = rewritten(_described(self, words, known_only), words)
+                argv = argv if changed == words else [program, *changed]
+        return original(self, argv, known_only)
 
-    ledger.wrap(flags.FlagValues, "__call__", around)
+    ledger.wrap(flags.FlagValues, "__call__", parse)
 
 
 def _described(values: Any, words: List[str], known_only: Any) -> Parser:

@@ -2,9 +2,13 @@
 
 import argparse
 import sys
+import threading
 from typing import Any, List, Optional
 
+from ...core.arguments import Call, with_parameters
 from ...core.callsite import users_files
+from ...core.ledger import Ledger
+from . import command_line
 from .flag import SPELLINGS, Option, Parser, rewritten
 
 _FIX = (
@@ -14,7 +18,35 @@ _FIX = (
 _FIX_FOR_A_LIBRARY = "To fix the script, have it read os.environ['LOCAL_RANK'] and pass no flag."
 
 
-def as_declared(
+_outermost = threading.local()  # the parse that calls the others, such as its sub-command's
+
+
+def handler(ledger: Ledger, keeps_unknown: bool) -> Call:
+    """Return the ``around`` for a method that parses."""
+
+    @with_parameters
+    def parse(original: Call, self: Any, args: Any = None, namespace: Any = None) -> Any:
+        words = sys.argv[1:] if args is None else args
+        outer = typed = getattr(_outermost, "has_command_line", None)
+        with ledger.contained():
+            if isinstance(words, (list, tuple)):  # some subclasses take one string
+                typed = command_line.is_source_of(words) if outer is None else outer
+                if typed:
+                    changed = _as_declared(self, list(words), namespace, keeps_unknown)
+                    args = args if changed == list(words) else changed
+        _outermost.has_command_line = typed
+        try:
+            result = original(self, args, namespace)
+        finally:
+            _outermost.has_command_line = outer
+        if typed and keeps_unknown:
+            command_line.left_over(result[1])
+        return result
+
+    return parse
+
+
+def _as_declared(
     parser: argparse.ArgumentParser, words: List[str], namespace: Any, keeps_unknown: bool
 ) -> List[str]:
     """Return the arguments with the local rank as this parser declared it."""

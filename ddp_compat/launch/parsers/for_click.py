@@ -1,10 +1,12 @@
 """Describe a command of click or typer to the rules for the local rank."""
 
 import sys
-from typing import Any, List
+import weakref
+from typing import Any, List, MutableSet
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Call, with_parameters
 from ...core.ledger import Ledger
+from . import command_line
 from .flag import SPELLINGS, Option, Parser, is_named, rewritten
 
 _CORES = {"click": "click.core", "typer": "typer._click.core"}
@@ -16,19 +18,21 @@ _FIXES = {
 
 def apply(package: Any, ledger: Ledger) -> None:
     """Wrap ``Command.parse_args``, which groups call too."""
+    with_command_line: MutableSet[Any] = weakref.WeakSet()  # the contexts of outermost commands
 
-    def around(parse: Call, args: Args, kwargs: Kwargs) -> Any:
+    @with_parameters
+    def parse_args(original: Call, self: Any, ctx: Any, args: List[str]) -> Any:
         with ledger.contained():
-            given = dict(zip(("self", "ctx", "args"), args), **kwargs)
-            command, context, words = given["self"], given["ctx"], list(given["args"])
-            changed = rewritten(_described(command, context, words), words)
-            if changed != words:
-                args, kwargs = (command, context, changed), {}
-        return parse(*args, **kwargs)
+            if ctx.parent is None and command_line.is_source_of(args):
+                with_command_line.add(ctx)
+            if ctx.find_root() in with_command_line:
+                changed = rewritten(_described(self, ctx, list(args)), list(args))
+                args = args if changed == list(args) else changed
+        return original(self, ctx, args)
 
     core = sys.modules.get(_CORES[package.__name__])
     if core is not None:
-        ledger.wrap(core.Command, "parse_args", around)
+        ledger.wrap(core.Command, "parse_args", parse_args)
 
 
 def _described(command: Any, context: Any, words: List[str]) -> Parser:

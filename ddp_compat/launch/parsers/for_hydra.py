@@ -1,13 +1,16 @@
-"""Set ``local_rank`` at the top of a hydra configuration.
+"""Sets each ``local_rank`` in a hydra configuration.
 
 hydra reads its command line with argparse, where the launcher's flag is left out.
 """
 
+import functools
+import operator
 import sys
-from typing import Any, List
+from typing import Any, Iterator, List, Tuple
 
-from ...core.arguments import Args, Call, Kwargs, by_name
+from ...core.arguments import Call, with_parameters
 from ...core.ledger import Ledger
+from . import command_line
 from .flag import Option, missing_value
 
 _KEY = "local_rank"
@@ -17,27 +20,37 @@ _FIX = "To fix the configuration, use local_rank: ${oc.decode:${oc.env:LOCAL_RAN
 def apply(_: Any, ledger: Ledger) -> None:
     """Wrap the method that composes a configuration, for a run and for each job of a sweep."""
 
-    def around(load: Call, args: Args, kwargs: Kwargs) -> Any:
-        config = load(*args, **kwargs)
+    @with_parameters
+    def load(original: Call, self: Any, config_name: Any, overrides: Any, **options: Any) -> Any:
+        config = original(self, config_name, overrides, **options)
         with ledger.contained():
-            _fill_in(config, (by_name(load, args, kwargs) or {}).get("overrides") or [])
+            # hydra.compose, which takes the script's own overrides, passes from_shell=False.
+            if options.get("from_shell", True) or command_line.is_source_of(overrides):
+                _fill_in(config, overrides)
         return config
 
     loading = sys.modules.get("hydra._internal.config_loader_impl")
     if loading is not None:
-        ledger.wrap(loading.ConfigLoaderImpl, "load_configuration", around)
+        ledger.wrap(loading.ConfigLoaderImpl, "load_configuration", load)
 
 
 def _fill_in(config: Any, overrides: List[str]) -> None:
     omegaconf = sys.modules["omegaconf"]
     written = omegaconf.OmegaConf.to_container(config, resolve=False)
-    if _KEY not in written:
-        return
-    default = written[_KEY]
-    given = any(override.partition("=")[0].lstrip("+") == _KEY for override in overrides)
-    value = missing_value(
-        Option(_KEY, default, default == "???", given or "${" in str(default), _FIX)
-    )
-    if value is not None:
-        with omegaconf.read_write(config):
-            config[_KEY] = int(value)
+    overridden = {override.partition("=")[0].lstrip("+") for override in overrides}
+    for path, default in _declarations(written, ()):
+        given = ".".join([*map(str, path), _KEY]) in overridden or "${" in str(default)
+        value = missing_value(Option(_KEY, default, default == "???", given, _FIX))
+        if value is not None:
+            section = functools.reduce(operator.getitem, path, config)
+            with omegaconf.read_write(section):
+                section[_KEY] = int(value)
+
+
+def _declarations(section: Any, path: Tuple[Any, ...]) -> Iterator[Tuple[Tuple[Any, ...], Any]]:
+    """Yield the path of each section that has the key, and the key's value there."""
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _declarations(value, (*path, key))
+        elif key == _KEY:
+            yield path, value
