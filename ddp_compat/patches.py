@@ -89,6 +89,7 @@ PATCHES = (
         "single-process",
         "run a distributed script as a world of one",
         Hook("sys", "launch.single_process:apply"),
+        Hook("sys", "launch.single_process.yielding:apply", supporting=True),
         default=False,
     ),
     Patch(

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any, Dict, Optional
+from typing import Any, Container, Dict, Optional
 
 from ..core.ledger import Ledger
 
@@ -27,10 +27,21 @@ def _set(name: str, text: str, before: Optional[str], ledger: Ledger) -> None:
     ledger.on_undo(restore)
 
 
-def exported() -> Dict[str, str]:
+def exported(among: Optional[Container[str]] = None) -> Dict[str, str]:
     """Return what this process or an ancestor exported, unless a launcher has since changed it."""
-    record: Dict[str, str] = json.loads(os.environ.get(_RECORD) or "{}")
-    return record if all(os.environ.get(name) == record[name] for name in record) else {}
+    record = {name: text for name, text in _record().items() if among is None or name in among}
+    return record if record.items() <= os.environ.copy().items() else {}
+
+
+def disown(name: str) -> None:
+    """Count a variable as the script's from now on."""
+    record = _record()
+    if record.pop(name, None) is not None:
+        os.environ[_RECORD] = json.dumps(record)
+
+
+def _record() -> Dict[str, str]:
+    return dict(json.loads(os.environ.get(_RECORD) or "{}"))
 
 
 def withdraw() -> None:

@@ -31,6 +31,15 @@ def _is_distributed(module_name: str) -> bool:
     return module_name.startswith(("torch.distributed", "torch.nn.parallel"))
 
 
+def store_in_memory(port: int) -> Any:
+    """Return a store for one rank. Windows and the oldest releases have only the TCP one."""
+    return (
+        dist.HashStore()
+        if hasattr(dist, "HashStore")
+        else dist.TCPStore("127.0.0.1", port, 1, True)
+    )
+
+
 def batch_norm_forward(layer: Any, *args: Any, **kwargs: Any) -> Any:
     """Run a ``SyncBatchNorm`` as its base class would."""
     return modules.BatchNorm.forward(layer, *args, **kwargs)

@@ -1,5 +1,7 @@
 """Two ranks train under the real programs, on loopback. Each test skips without its program."""
 
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -7,7 +9,7 @@ import sys
 import pytest
 
 from ..support import slurm
-from ..support.processes import Python, succeeds, wait_until
+from ..support.processes import Python, python, succeeds, wait_until
 
 TRAINS = """
 import os, sys, torch, torch.distributed as dist
@@ -89,3 +91,23 @@ def test_sbatch(script, config, tmp_path):
     lines = sorted((tmp_path / "out").read_text().splitlines())
     ours = [line for line in lines if line.startswith(("batch", "trained"))]
     assert ours == ["batch None", "trained 0 0 2 0 -1.0", "trained 1 1 2 1 -1.0"], lines
+
+
+AT_A_PROMPT = """
+import os, pty, sys
+pid, terminal = pty.fork()
+if pid == 0:
+    os.execvp("srun", ["srun", "--nodes=1", "--ntasks=2", "--pty", "bash", "--norc"])
+os.write(terminal, sys.argv[1].encode() + b"; exit\\n")
+with open(terminal, "rb", buffering=0) as screen:
+    for line in screen:
+        os.write(1, line)
+"""
+
+
+def test_a_command_at_the_prompt_of_srun_is_no_task_but_its_own_tasks_are(script, config):
+    show = script("import os; print('world', os.getenv('WORLD_SIZE'))")
+    command = " ".join(map(shlex.quote, [*SHIM, "--enable", "cluster", show]))
+    typed = f"{command}; srun --overlap --ntasks=2 {command} </dev/null"
+    out = python("-c", AT_A_PROMPT, typed, SLURM_CONF=config).out
+    assert re.findall(r"world (\w+)", out) == ["None", "2", "2"], out

@@ -1,14 +1,19 @@
+import multiprocessing
 import os
 import pathlib
+import pickle
+import re
 import socket
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
 
 from ..launch.test_dist_guard import WITHOUT_DISTRIBUTED
 from ..support.jobs import alone, run
-from ..support.marks import gpus, torch_from
+from ..support.marks import gpus, posix, torch_from
 from ..support.processes import free_port, python, shimmed, succeeds
 
 ON = {"DDP_COMPAT_ENABLE": "single-process"}
@@ -141,6 +146,114 @@ def test_tasks_that_it_starts_are_not_worlds_of_one():
         subprocess.call([sys.executable, "-c", "import os; print(os.getenv('RANK'))"], env=task)
     """
     assert shimmed("-c", source, **ON).out == "None\n"
+
+
+class RankOfWorker:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return dist.get_rank() + int(os.getenv("RANK"))
+
+
+def reads_in_workers():
+    loader = DataLoader(RankOfWorker(), num_workers=2)
+    return [int(batch) for batch in loader], dist.get_rank()
+
+
+def test_workers_belong_to_the_one_rank_and_leave_no_files(tmp_path):
+    source = f"from {__name__} import reads_in_workers; print(reads_in_workers())"
+    assert succeeds(shimmed("-c", source, TMPDIR=tmp_path, **ON)).out.endswith("([0, 0], 0)\n")
+    assert list(tmp_path.glob("ddp_compat*")) == []
+
+
+SPAWNS = """
+import multiprocessing, os, subprocess, sys, torch.distributed as dist
+def main(rank):
+    {child}
+    dist.init_process_group("gloo", **{arguments})
+    facts = dist.get_rank(), dist.get_world_size(), os.getenv("LOCAL_RANK", rank)
+    os.write(1, ("rank %s of %s, local %s\\n" % facts).encode())
+    dist.barrier()
+    os._exit(0)
+if __name__ == "__main__" and sys.argv[1].isdigit():
+    main(int(sys.argv[1]))
+elif __name__ == "__main__":
+    children = []
+    for rank in range(2):
+        {parent}
+        if sys.argv[1] == "subprocess":
+            children.append(subprocess.Popen([sys.executable, __file__, str(rank)]).wait)
+        else:
+            child = multiprocessing.get_context(sys.argv[1]).Process(target=main, args=[rank])
+            child.start()
+            children.append(child.join)
+    [wait() for wait in children]
+"""
+WHERE_UNSET = "for name, value in dict(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=2).items(): "
+TWO_RANKS = "os.environ.setdefault('WORLD_SIZE', '2')"
+
+
+@posix
+@pytest.mark.parametrize(
+    "method, parent, child, arguments",
+    [
+        ("subprocess", "pass", WHERE_UNSET + "os.environ.setdefault(name, str(value))", {}),
+        (
+            "fork",
+            "pass",
+            WHERE_UNSET + "name in os.environ or os.environ.update({name: str(value)})",
+            {},
+        ),
+        ("spawn", TWO_RANKS, "", "dict(rank=int(os.getenv('RANK', rank)))"),
+        ("fork", "os.environ.update(RANK=str(rank), WORLD_SIZE='2')", "int(os.getenv('RANK'))", {}),
+        ("fork", "pass", "", "dict(rank=int(os.environ['RANK']) * 2 + rank, world_size=2)"),
+    ],
+)
+def test_a_world_that_the_script_spawns_is_whole(script, method, parent, child, arguments):
+    path = script(SPAWNS.format(parent=parent, child=child, arguments=arguments))
+    lines = re.findall(r"rank \d of.*", succeeds(shimmed(path, method, **ON)).out)
+    assert sorted(lines) == ["rank 0 of 2, local 0", "rank 1 of 2, local 1"]
+
+
+def child_that_sets_nothing():
+    child = multiprocessing.get_context("fork").Process(target=use_a_group, args=[["gloo"]])
+    child.start()
+    child.join(60)
+    return child.exitcode
+
+
+@posix
+def test_a_child_that_sets_nothing_is_a_world_of_one():
+    assert (
+        shimmed("-c", f"import {__name__} as t; exit(t.child_that_sets_nothing())", **ON).status
+        == 0
+    )
+
+
+def on_a_device_that_gloo_refuses():
+    """The meta device stands for mps, which only a Mac has."""
+
+    class Wrapper(DistributedDataParallel):
+        def forward(self, inputs):
+            return super().forward(inputs)[:1]
+
+    dist.init_process_group("gloo", pathlib.Path("store").absolute().as_uri(), rank=0, world_size=1)
+    for kind, rows in ((Wrapper, 1), (DistributedDataParallel, 3)):
+        model = kind(torch.nn.Linear(2, 2, device="meta"), find_unused_parameters=True).train()
+        with model.no_sync():
+            output = model(torch.ones(3, 2, device="meta"))
+        output.sum().backward()
+        assert isinstance(model, kind) and len(output) == rows
+        assert model.module.weight.grad is not None
+    dist.all_gather([torch.empty_like(output)], output, async_op=True).wait()
+    return list(pickle.loads(pickle.dumps(model)).state_dict())
+
+
+@torch_from(2, 0)
+def test_a_device_that_no_back_end_takes():
+    run(on_a_device_that_gloo_refuses, ranks=1, store=None, shim=False, fails=True)
+    assert alone(on_a_device_that_gloo_refuses, **ON) == ["module.weight", "module.bias"]
 
 
 def emulated_and_real():

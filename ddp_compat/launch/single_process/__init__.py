@@ -8,6 +8,7 @@ from .. import exports, schedulers
 from ..address import free_port
 from ..variables import Unusable, text_of
 from ..world import sign_of_several_ranks
+from .yielding import ALONE
 
 
 def apply(_: Any, ledger: Ledger) -> None:
@@ -21,7 +22,7 @@ def apply(_: Any, ledger: Ledger) -> None:
         if schedulers.scheduler() and exports.exported().get("WORLD_SIZE") == "1":
             exports.withdraw()  # they are those of the process that ran srun or mpirun
         raise NotNeeded(f"this is one of several ranks: {sign}")
-    wanted = dict(RANK=0, LOCAL_RANK=0, WORLD_SIZE=1, LOCAL_WORLD_SIZE=1, MASTER_PORT=free_port())
+    wanted = dict(ALONE, MASTER_PORT=str(free_port()))
     values: Dict[str, Any] = {name: value for name, value in wanted.items() if not text_of(name)}
     if "RANK" in values or not text_of("MASTER_ADDR"):
         values["MASTER_ADDR"] = "127.0.0.1"
@@ -30,7 +31,11 @@ def apply(_: Any, ledger: Ledger) -> None:
 
 
 def _patch_torch(torch: Any, ledger: Ledger) -> None:
-    from . import batch_norm, emulation, real_group
+    from . import batch_norm, emulation, other_devices, real_group
 
-    (real_group if torch.distributed.is_available() else emulation).apply(ledger)
+    if torch.distributed.is_available():
+        real_group.apply(ledger)
+        other_devices.apply(ledger)
+    else:
+        emulation.apply(ledger)
     batch_norm.apply(ledger)

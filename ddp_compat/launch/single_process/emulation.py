@@ -95,7 +95,7 @@ class DistributedDataParallel(torch.nn.Module):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)  # a subclass may have torch's wrapper as its next base
         self.module = module
         self.device_ids, self.output_device, self.dim = device_ids, output_device, dim
         self.require_backward_grad_sync = True

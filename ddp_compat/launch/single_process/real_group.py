@@ -1,11 +1,8 @@
 """On a torch with ``torch.distributed``, the world of one is a real process group."""
 
 import atexit
-import contextlib
 import os
-import pathlib
-import tempfile
-from typing import Any, Optional
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,6 +12,7 @@ from ...core.ledger import Ledger
 from ...torch_api import groups, one_rank
 from ..address import Unusable, free_port, requested
 from ..world import sign_of_several_ranks
+from . import yielding
 
 
 def apply(ledger: Ledger) -> None:
@@ -29,25 +27,29 @@ class _ImplicitGroup:
     """This is the default group of a script that uses one before it has made any."""
 
     def __init__(self) -> None:
-        self._store_file: Optional[str] = None  # None while there is no such group
+        self._exists = False
 
     def ensure(self) -> None:
         """Make the group, if this process is still alone."""
         if _is_alone():
-            descriptor, path = tempfile.mkstemp(prefix="ddp_compat-store-")
-            os.close(descriptor)
-            dist.init_process_group("gloo", pathlib.Path(path).as_uri(), rank=0, world_size=1)
-            self._store_file = path
+            # A store in a file would be left behind by a worker, which skips atexit.
+            store = one_rank.store_in_memory(free_port())
+            dist.init_process_group("gloo", store=store, rank=0, world_size=1)
+            self._exists = True
             atexit.register(self._destroy)  # torch can abort at exit while a group is alive
 
     def around_init(self, init: Call, args: Args, kwargs: Kwargs) -> Any:
         """Supply the rank, the world size, and an address and a back end that work here."""
         arguments = by_name(init, args, kwargs)
         request = None if arguments is None else requested(arguments)
+        if request is not None and request[0].scheme == "env":
+            yielding.reveal(
+                name for name in ("RANK", "WORLD_SIZE") if name.lower() not in request[1]
+            )
         if arguments is None or request is None or not _is_world_of_one(request[1]):
             self._destroy()
             return init(*args, **kwargs)
-        if self._store_file is not None:
+        if self._exists:
             return None  # wrappers and samplers already hold that group
         url, given = request
         if url.scheme != "env":
@@ -66,15 +68,13 @@ class _ImplicitGroup:
         if not dist.is_initialized():
             return None
         destroy(*args, **kwargs)
-        if self._store_file is not None and not dist.is_initialized():
+        if self._exists and not dist.is_initialized():
             atexit.unregister(self._destroy)
-            with contextlib.suppress(OSError):
-                os.unlink(self._store_file)
-            self._store_file = None
+            self._exists = False
         return None
 
     def _destroy(self) -> None:
-        if self._store_file is not None:
+        if self._exists:
             dist.destroy_process_group()
 
 
