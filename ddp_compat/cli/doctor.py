@@ -149,7 +149,7 @@ def _check_scheduler(report: _Report) -> None:
         port = os.environ.get("MASTER_PORT") or schedulers.master_port(source)
     except Unusable as unusable:
         report.line(source.command, "unusable")
-        report.problem(unusable.cause, unusable.fix)
+        report.problem(*unusable.advice)
     else:
         place = f"rank {ranks['RANK']} of {ranks['WORLD_SIZE']}"
         report.line(source.command, f"{place}, to meet at {host}:{port}")

@@ -1,7 +1,6 @@
 """Answer for attributes and modules that do not exist, at the moment when code asks for them.
 
-Each ``find`` is given the name and the frame that asks. It returns ``ABSENT`` to leave the usual
-error in place.
+Each ``find`` is given the name. It returns ``ABSENT`` to leave the usual error in place.
 """
 
 import sys
@@ -28,13 +27,13 @@ class _WithFallback(ModuleType):
 
 
 def serve_attributes(
-    module: "Any", names: "Container[str]", find: "Find", ledger: "Ledger"
+    module: "Any", names: "Container[str]", find: "Callable[[str], Any]", ledger: "Ledger"
 ) -> None:
     """Have ``find`` answer for these names, which stay out of the module's ``dir``."""
     earlier = vars(module).get("__getattr__")
 
     def __getattr__(name: str) -> "Any":
-        value = find(name, sys._getframe(1)) if ledger.open and name in names else ABSENT
+        value = find(name) if ledger.open and name in names else ABSENT
         if value is not ABSENT:
             return value
         if earlier is None:

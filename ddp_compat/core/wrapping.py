@@ -76,6 +76,8 @@ def look_alike(value: "Any", owner: "Any", name: str) -> "Any":
     source = value.__globals__["__name__"] if is_function else type(value).__module__
     if not (replaces_function and callable(value) and source.startswith("ddp_compat.")):
         return value
+    if value.__class__ is not type(value):  # a proxy looks alike already
+        return value
     if is_function:  # a copy, because it may serve other names too
         import functools
 

@@ -68,7 +68,9 @@ def _prepare(address: Address, backend: str, waiting: contextlib.ExitStack) -> N
 def _collision(address: Address, seen: Unusable) -> Unusable:
     """Return what was seen, with the wrong launch that accounts for it, if there is one."""
     launch: Optional[Unusable] = wrong_launch.suspected(address)
-    return Unusable(launch.kind, f"{seen.cause} {launch.cause}", launch.fix) if launch else seen
+    if launch is None:
+        return seen
+    return Unusable(launch.kind, f"{seen.advice.cause} {launch.advice.cause}", launch.advice.fix)
 
 
 def _duplicate_rank(address: Address, twin: str) -> Unusable:

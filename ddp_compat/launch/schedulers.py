@@ -115,7 +115,7 @@ def master_address(source: Scheduler) -> str:
         host = first_host(text_of(name))
         if host is None:
             error = malformed(name, os.environ.get(name), "a list of hosts such as gpu[01-04]")
-            raise Unusable(error.kind, error.cause, "Set MASTER_ADDR to the host of rank 0.")
+            raise Unusable(error.kind, error.advice.cause, "Set MASTER_ADDR to the host of rank 0.")
         return host
     if _on_one_host(source):
         return "127.0.0.1"

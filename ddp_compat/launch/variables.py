@@ -3,25 +3,26 @@
 import os
 from typing import Any, Optional
 
+from ..core.advice import Advice
 from ..core.findings import EXPLAINED, Finding, deliver
 from ..core.ledger import Ledger
 from ..torch_api import builds
 
 
 class Unusable(Exception):
-    """The settings cannot start a job. This holds the kind, cause and fix of the finding."""
+    """The settings cannot start a job. Holds the kind of the finding, and the advice."""
 
     def __init__(self, kind: str, cause: str, fix: str) -> None:
         super().__init__(kind, cause, fix)
-        self.kind, self.cause, self.fix = kind, cause, fix
+        self.kind, self.advice = kind, Advice(cause, fix)
 
     def __str__(self) -> str:
-        return f"{self.cause} {self.fix}"
+        return " ".join(self.advice)
 
     def finding(self, patch: str, outcome: str, rank: Optional[int] = None) -> Finding:
         """Return the finding, at the user's current line."""
         ranks = None if rank is None else [rank]
-        return Finding.here(patch, self.kind, self.cause, self.fix, outcome, ranks=ranks)
+        return Finding.here(patch, self.kind, *self.advice, outcome, ranks=ranks)
 
     def explain_once_torch_loads(self, patch: str, ledger: Ledger) -> None:
         """Put the finding off, or the runner and every helper process would say it too."""

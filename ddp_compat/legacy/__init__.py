@@ -1,7 +1,6 @@
 """legacy-torch, legacy-numpy and legacy-python restore what has been removed, and only that.
 
-The files named ``*_rows`` are the tables, which ``explain`` reads too. They import neither torch
-nor NumPy. ``install`` applies a table, and the other files hold the code that its rows name.
+``rules`` defines a rule, ``install`` applies rules, and each family of rules has a file.
 """
 
 TYPE_CHECKING = False
@@ -12,23 +11,26 @@ if TYPE_CHECKING:
 
 
 def restore_torch(_: "Any", ledger: "Ledger") -> None:
-    """Apply the table for torch and torchvision."""
-    from .install_torch import install
+    """Apply the rules for torch and torchvision."""
+    from .install_torch import TorchInstaller
 
-    install(ledger)
+    TorchInstaller("legacy-torch", ledger).install()
 
 
 def restore_numpy(_: "Any", ledger: "Ledger") -> None:
-    """Apply the table for NumPy."""
+    """Apply the rules for NumPy."""
     from .install_numpy import NumPyInstaller
-    from .numpy_rows import TABLE
 
-    NumPyInstaller(TABLE, ledger).install()
+    NumPyInstaller("legacy-numpy", ledger).install()
 
 
 def restore_python(_: "Any", ledger: "Ledger") -> None:
-    """Apply the table for the standard library, Pillow and PyYAML."""
-    from .install import Installer
-    from .python_rows import TABLE
+    """Apply the rules for the standard library, Pillow and PyYAML."""
+    import random
 
-    Installer(TABLE, ledger).install()
+    from .install import Installer
+
+    Installer("legacy-python", ledger).install()
+    generator = vars(random)["seed"].__self__
+    for name in ("randrange", "sample", "seed", "shuffle"):  # bound before the class was changed
+        ledger.set(random, name, getattr(generator, name))

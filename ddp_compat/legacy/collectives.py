@@ -1,4 +1,4 @@
-"""These are the ``*_multigpu`` collectives, in which each process has a list of tensors.
+"""The ``*_multigpu`` collectives, in which each process has a list of tensors.
 
 With one tensor each is today's collective. With more it works on the first one's device, and has
 finished when it returns, even with ``async_op``.

@@ -1,4 +1,4 @@
-"""These are the functions of ``imp``, gone in Python 3.12, that load configurations."""
+"""The functions of ``imp``, gone in Python 3.12, that load configurations."""
 
 import importlib.machinery
 import importlib.util

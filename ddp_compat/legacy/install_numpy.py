@@ -1,38 +1,35 @@
-"""Apply the table for NumPy, so that other kinds of array still recognise its functions."""
+"""Apply the rules for NumPy, so that other kinds of array still recognise its functions."""
 
-import functools
 from typing import Any
+
+import wrapt
 
 from ..core.arguments import Call
 from .install import Installer
 
 
-class _EqualToOriginal:
-    """``__array_function__`` is given NumPy's own function, and looks for it among ours."""
+class _Function(wrapt.CallableObjectProxy):  # type: ignore[type-arg]
+    """Equals NumPy's own function, which ``__array_function__`` looks up among those that it found.
 
-    __wrapped__: Any
-    __name__: str
+    A plain function cannot. A proxy has to be told how to be pickled and copied.
+    """
 
-    def __init__(self, original: Any, around: Call) -> None:
-        functools.update_wrapper(self, original)
-        self._around = around
+    def __init__(self, original: Call, around: Call) -> None:
+        super().__init__(original)
+        self._self_around = around
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._around(self.__wrapped__, args, kwargs)
+        return self._self_around(self.__wrapped__, args, kwargs)
 
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self.__wrapped__
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __reduce__(self) -> str:
+    def __reduce_ex__(self, protocol: Any) -> Any:
         return self.__name__
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self
+
+    __copy__ = __deepcopy__
 
 
 class NumPyInstaller(Installer):
     def wrap(self, owner: Any, name: str, around: Call) -> None:
-        self.ledger.set(owner, name, _EqualToOriginal(getattr(owner, name), around))
+        self.ledger.set(owner, name, _Function(getattr(owner, name), around))

@@ -1,9 +1,9 @@
-"""These are torch's old routines of linear algebra, built on ``torch.linalg``."""
+"""torch's old routines of linear algebra, built on ``torch.linalg``."""
 
 from typing import Any, NamedTuple, Optional
 
 import torch
-from torch.linalg import lu_factor_ex, solve_triangular  # before torch 1.11, these rows are off
+from torch.linalg import lu_factor_ex, solve_triangular  # before torch 1.11, their rules are off
 
 
 class Eigen(NamedTuple):

@@ -1,61 +1,45 @@
-"""old-torch: accept ``torch._six``, and removed keywords that never changed a result.
+"""old-torch: accept ``torch._six``, and keywords that are gone or have moved."""
 
-This patch is on by default, so code that tests for one of these, or catches the error and goes
-on, still finds it missing.
-"""
-
+import contextlib
 import functools
 import inspect
 import sys
-from types import FrameType
-from typing import Any, Optional, Tuple
+from typing import Any, Tuple
 
 import torch
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, with_parameters
+from ..core.callsite import module_of
 from ..core.ledger import Ledger
+from ..core.missing import ABSENT
+from ..core.patch import NotNeeded
 from ..torch_api import six
+from .audience import caller_is_served
 
 PATCH = "old-torch"
-# The owner in torch, the function, the old keyword and the new one.
-_RENAMED = (
-    ("nn.ParameterList", "__init__", "parameters", "values"),
-    ("hub", "load", "github", "repo_or_dir"),
-)
-_PLATEAU_VERBOSE = 5  # its place, counting self, up to torch 1.6. Later it was the last.
+_PLATEAU_VERBOSE = 5  # its place, counting self, up to torch 1.6. Then threshold took it.
 
 
 def apply(_: Any, ledger: Ledger) -> None:
     """Supply ``torch._six``, and wrap the functions that have lost a keyword."""
-    six.supply(PATCH, ledger, _would_crash)  # a torch that has all of it has the keywords too
     schedulers: Any = torch.optim.lr_scheduler
-    if "verbose" not in _parameters(schedulers.ReduceLROnPlateau.__init__):
+    plateau = _parameters(schedulers.ReduceLROnPlateau.__init__)
+    if plateau[_PLATEAU_VERBOSE] == "verbose":
+        raise NotNeeded(f"this torch has {six.NAME} and the old keywords")
+    with contextlib.suppress(NotNeeded):
+        six.supply(PATCH, ledger, caller_is_served)
+    if "verbose" not in plateau:
         for cls in list(vars(schedulers).values()):
             is_scheduler = isinstance(cls, type) and issubclass(cls, schedulers.LRScheduler)
             if is_scheduler and "__init__" in vars(cls) and cls is not schedulers.ChainedScheduler:
                 ledger.wrap(cls, "__init__", _dropping_verbose(cls, ledger))
+    ledger.wrap(schedulers.ReduceLROnPlateau, "__init__", _plateau)
     if "__init__" not in vars(torch.utils.data.Sampler):
         ledger.set(torch.utils.data.Sampler, "__init__", _SamplerInit())
-    for path, name, old, new in _RENAMED:
-        owner: Any = torch
-        for part in path.split("."):
-            owner = getattr(owner, part)
-        parameters = _parameters(getattr(owner, name))
-        if new in parameters:
-            ledger.wrap(owner, name, _renaming(f"torch.{path}", old, new, parameters.index(new)))
-
-
-def _would_crash(frame: FrameType, importing: bool) -> bool:
-    from ..core import guards
-
-    asker = guards.caller(frame)
-    if guards.only_looks_for_module(frame) if importing else guards.probes_attribute(asker):
-        return False
-    by_import = guards.instruction(asker).startswith("IMPORT")
-    error = ModuleNotFoundError if importing else ImportError if by_import else AttributeError
-    # An optional package that fails to import today must stay absent.
-    waiting = [f for f in guards.importers(asker) if guards.caller(f) is f]
-    return not any(guards.survives(f, error) for f in [asker, *waiting])
+    if "values" in _parameters(torch.nn.ParameterList.__init__):
+        ledger.wrap(torch.nn.ParameterList, "__init__", _parameter_list)
+    if "repo_or_dir" in _parameters(torch.hub.load):
+        ledger.wrap(torch.hub, "load", _hub_load)
 
 
 def _parameters(function: Any) -> Tuple[str, ...]:
@@ -64,53 +48,58 @@ def _parameters(function: Any) -> Tuple[str, ...]:
     return tuple(code.co_varnames[: code.co_argcount])
 
 
-def _supplies(
-    function: str, keyword: str, fix: str = "Leave it out: it changed no result."
-) -> bool:
-    """Report the use of a removed keyword, unless the caller is ready for the TypeError."""
+def _report(function: str, keyword: str, fix: str = "Leave it out: it changed no result.") -> None:
     from ..core.findings import SUPPLIED, Finding, deliver
-    from ..core.guards import caller, survives
 
-    if survives(caller(sys._getframe(1)), TypeError):
-        return False
     cause = f"In this torch, {function} does not take {keyword}."
     deliver(Finding.here(PATCH, "removed-keyword", cause, fix, SUPPLIED))
-    return True
 
 
-def _dropping_verbose(cls: type, ledger: Ledger) -> Call:
-    def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        at = _place_of_verbose(_parameters(vars(cls)["__init__"]), args, kwargs)
-        if ("verbose" in kwargs or at) and _supplies(cls.__name__, "verbose"):
-            args = args[:at] + args[at + 1 :] if at else args
-            kwargs = {name: value for name, value in kwargs.items() if name != "verbose"}
+def _dropping_verbose(cls: Any, ledger: Ledger) -> Call:
+    count = len(_parameters(cls.__init__))  # verbose came after these
+
+    def init(original: Call, *args: Any, verbose: Any = ABSENT, **options: Any) -> Any:
+        if verbose is ABSENT and len(args) == count + 1:
+            args, verbose = args[:-1], args[-1]
+        if verbose is not ABSENT:
+            _report(cls.__name__, "verbose")
             if not hasattr(cls, "verbose"):  # subclasses read it; here it stays out of state_dict
                 ledger.set(cls, "verbose", False)
-        return original(*args, **kwargs)
+        return original(*args, **options)
 
-    return around
-
-
-def _place_of_verbose(parameters: Tuple[str, ...], args: Args, kwargs: Kwargs) -> Optional[int]:
-    early = _PLATEAU_VERBOSE
-    if "threshold" in parameters and len(args) > early and isinstance(args[early], bool):
-        # Alone, a flag in the place of the threshold is legal today.
-        return early if len(args) > early + 1 or "threshold" in kwargs else None
-    return len(parameters) if len(args) == len(parameters) + 1 else None
+    return with_parameters(init)
 
 
-def _renaming(function: str, old: str, new: str, place: int) -> Call:
-    def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        free = new not in kwargs and len(args) <= place  # hub.load passes other keywords on
-        if old in kwargs and free and _supplies(function, old, f"Its name is now {new}."):
-            kwargs = {new if name == old else name: value for name, value in kwargs.items()}
-        return original(*args, **kwargs)
+@with_parameters
+def _plateau(original: Call, *args: Any, **options: Any) -> Any:
+    """Read a flag in the place of the threshold as ``verbose``, unless a mode's name follows it."""
+    before, (flag, following, *_) = args[:_PLATEAU_VERBOSE], (*args[_PLATEAU_VERBOSE:], None, None)
+    if not isinstance(flag, bool) or isinstance(following, str) or "verbose" in options:
+        return original(*args, **options)
+    from ..core.findings import REPAIRED, Finding, deliver
 
-    return around
+    cause = f"Since torch 1.7, ReduceLROnPlateau takes this {flag} for its threshold, not verbose."
+    fix, repair = "Leave it out.", "Read as verbose."
+    deliver(Finding.here(PATCH, "verbose-as-threshold", cause, fix, REPAIRED, repair))
+    return original(*before, *args[_PLATEAU_VERBOSE + 1 :], verbose=flag, **options)
+
+
+@with_parameters
+def _parameter_list(original: Call, self: Any, *, parameters: Any) -> Any:
+    _report("torch.nn.ParameterList", "parameters", "Its name is now values.")
+    return original(self, parameters)
+
+
+@with_parameters
+def _hub_load(original: Call, *, github: str, **options: Any) -> Any:
+    if "repo_or_dir" in options:  # then github is meant for the model
+        return original(github=github, **options)
+    _report("torch.hub.load", "github", "Its name is now repo_or_dir.")
+    return original(github, **options)
 
 
 class _SamplerInit:
-    """This accepts the ``data_source`` that ``Sampler`` ignored. It hides no ``__init__``."""
+    """Accepts the ``data_source`` that ``Sampler`` ignored, and hides no ``__init__``."""
 
     def __get__(self, instance: Any, owner: Any) -> Any:
         sampler: Any = torch.utils.data.Sampler
@@ -118,7 +107,7 @@ class _SamplerInit:
         following: Any = super(sampler, instance if on_class else owner).__init__
         if on_class and following is object.__init__:
             return None  # it then goes on as if the class had none
-        inspected = sys._getframe(1).f_globals.get("__name__") == "inspect"
+        inspected = module_of(sys._getframe(1)) == "inspect"
         looked_at = instance is None and (owner is not sampler or inspected)
         if following is not object.__init__ or looked_at:
             return following.__get__(instance, owner)
@@ -128,7 +117,9 @@ class _SamplerInit:
 @functools.wraps(object.__init__)
 def _sampler_init(self: Any, *args: Any, **kwargs: Any) -> None:
     is_old = (len(args), list(kwargs)) in ((1, []), (0, ["data_source"]))
-    if not (is_old and _supplies("Sampler", "data_source")):
+    if is_old:
+        _report("Sampler", "data_source")
+    else:
         object.__init__(self, *args, **kwargs)
 
 

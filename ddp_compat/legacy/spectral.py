@@ -1,12 +1,11 @@
-"""These Fourier transforms keep real and imaginary parts in a last dimension of size 2."""
+"""Fourier transforms that keep real and imaginary parts in a last dimension of size 2."""
 
 from typing import Any, Optional, Sequence
 
 import torch
 
-from ..core.arguments import Args, Call, Kwargs
-
-_RETURN_COMPLEX = 9  # its place among the arguments of stft
+from ..core.arguments import Call, by_name
+from .rules import OldCall, refused
 
 
 def _options(signal_ndim: int, normalized: bool) -> Any:
@@ -56,21 +55,29 @@ def irfft(
     return torch.fft.irfftn(spectrum, sizes, **_options(signal_ndim, normalized)).contiguous()
 
 
-def real_stft(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call]:
-    """Return pairs if the input is real and the caller did not choose."""
-    signal = args[0] if args else kwargs.get("input")
-    chosen = args[_RETURN_COMPLEX] if len(args) > _RETURN_COMPLEX else kwargs.get("return_complex")
-    tensors = [each for each in (*args, *kwargs.values()) if torch.is_tensor(each)]
-    if chosen is not None or signal is None or any(each.is_complex() for each in tensors):
+@refused(
+    "torch:stft",
+    "Use torch.view_as_real(torch.stft(..., return_complex=True)).",
+    r"stft requires the return_complex parameter",
+    hot=True,
+)
+def stft(original: Call, *args: Any, **options: Any) -> OldCall:
+    """stft used to return real and imaginary parts in a last dimension of size 2."""
+    given = by_name(original, args, options) or {}
+    tensors = [each for each in given.values() if torch.is_tensor(each)]
+    if given.pop("return_complex", None) is not None or any(t.is_complex() for t in tensors):
         return None
-    keywords = dict(kwargs, return_complex=True)
-    return lambda: torch.view_as_real(original(*args[:_RETURN_COMPLEX], **keywords))
+    return (lambda: torch.view_as_real(original(**given, return_complex=True))) if given else None
 
 
-def real_istft(original: Call, args: Args, kwargs: Kwargs) -> Optional[Call]:
-    """Take pairs."""
-    keywords = dict(kwargs)
-    pairs = args[0] if args else keywords.pop("input", None)
-    if not torch.is_tensor(pairs) or not pairs.is_floating_point() or pairs.shape[-1:] != (2,):
+@refused(
+    "torch:istft",
+    "Pass it torch.view_as_complex(input).",
+    r"istft requires a complex-valued input",
+    hot=True,
+)
+def istft(original: Call, input: Any, *rest: Any, **options: Any) -> OldCall:
+    """istft used to take real and imaginary parts in a last dimension of size 2."""
+    if not input.is_floating_point() or input.shape[-1:] != (2,):
         return None
-    return lambda: original(_from_pairs(pairs), *args[1:], **keywords)
+    return lambda: original(_from_pairs(input), *rest, **options)

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, with_parameters
 from ..core.findings import SUPPLIED, Finding, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
 from ..torch_api.checkpoints import loads_weights_only_by_default
 
 PATCH = "trust-checkpoints"
-_KEYWORDS = {"f", "map_location", "pickle_module", "weights_only", "mmap"}
+_KEYWORDS = {"map_location", "pickle_module", "mmap"}
 
 
 def apply(_: Any, ledger: Ledger) -> None:
@@ -25,21 +25,21 @@ def apply(_: Any, ledger: Ledger) -> None:
     ledger.wrap(torch.serialization, "load", _load, also_in=[torch])
 
 
-def _load(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    if kwargs.get("weights_only") is not None:
-        return original(*args, **kwargs)
+@with_parameters
+def _load(original: Call, f: Any, *rest: Any, weights_only: Any = None, **options: Any) -> Any:
+    if weights_only is not None:
+        return original(f, *rest, weights_only=weights_only, **options)
     # Only the full unpickler takes further keywords, such as the encoding of Python 2's strings.
-    if kwargs.keys() <= _KEYWORDS:
-        source: Any = args[0] if args else kwargs.get("f")
-        start = source.tell() if hasattr(source, "tell") else None
+    if options.keys() <= _KEYWORDS:
+        start = f.tell() if hasattr(f, "tell") else None
         try:
-            return original(*args, **kwargs)
-        except (pickle.UnpicklingError, RuntimeError) as error:
-            if "weights_only" not in str(error):
-                raise
+            return original(f, *rest, **options)
+        except (pickle.UnpicklingError, RuntimeError):
+            pass  # any other cause raises again below, before it could be misreported
         if start is not None:
-            source.seek(start)
+            f.seek(start)
+    loaded = original(f, *rest, weights_only=False, **options)
     cause = "This checkpoint holds more than weights, which torch.load has refused since torch 2.6."
     fix = "If you trust the file, pass weights_only=False."
     deliver(Finding.here(PATCH, "checkpoint-needs-pickle", cause, fix, SUPPLIED))
-    return original(*args, **dict(kwargs, weights_only=False))
+    return loaded

@@ -1,13 +1,9 @@
-"""This is the code of the rows for torchvision."""
+"""Stand-ins for the names that torchvision has removed."""
 
-import functools
 import importlib
 import math
 from typing import Any, Dict, List, Sequence
 
-from ..core.arguments import Args, Call, Kwargs
-
-_RENAMED = {"range": "value_range", "resample": "interpolation", "fillcolor": "fill"}
 _models: Any = importlib.import_module("torchvision.models")
 
 
@@ -30,12 +26,3 @@ def output_size(dim: int, input: Any, size: Any, scale_factor: Any) -> List[int]
         return list(size)
     factors = scale_factor if isinstance(scale_factor, (list, tuple)) else [scale_factor] * dim
     return [math.floor(length * factor) for length, factor in zip(input.shape[2:], factors)]
-
-
-def with_new_keywords(original: Call, args: Args, kwargs: Kwargs) -> Call:
-    """Rename the keywords. ``resample=False``, the old default, is Pillow's 0: nearest."""
-    renamed = {
-        _RENAMED.get(name, name): int(value or 0) if name == "resample" else value
-        for name, value in kwargs.items()
-    }
-    return functools.partial(original, *args, **renamed)

@@ -98,9 +98,9 @@ def _no_such_gpu(index: int) -> Exception:
     needed, otherwise = index + 1, ""
     mistake = more_ranks_than_gpus(count()) if index == variables.number_in("LOCAL_RANK") else None
     if mistake is not None:
-        cause += " " + mistake.cause
+        cause += " " + mistake.advice.cause
         needed = max(needed, variables.number_in("LOCAL_WORLD_SIZE") or 0)
-        otherwise = f" If not, {mistake.fix[0].lower()}{mistake.fix[1:]}"
+        otherwise = f" If not, {mistake.advice.fix[0].lower()}{mistake.advice.fix[1:]}"
     fix = f"If the real machine has more, add --cpu-devices {needed}.{otherwise}"
     finding = findings.Finding.here("cpu", "no-such-gpu", cause, fix, findings.RAISED)
     return findings.as_error(finding, lead="CUDA error: invalid device ordinal\n")

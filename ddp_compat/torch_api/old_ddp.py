@@ -1,11 +1,11 @@
-"""This is how DDP broadcast its buffers up to torch 1.7, in terms of today's private methods."""
+"""How DDP broadcast its buffers up to torch 1.7, in terms of today's private methods."""
 
 import contextlib
 from typing import Any
 
 import torch
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, with_parameters
 from . import ddp
 
 BUFFER_BROADCAST = "_sync_buffers"
@@ -17,13 +17,14 @@ def sync_params(wrapper: Any) -> None:
         wrapper._sync_buffers()
 
 
-def after_bucket_layout(broadcast: Call, args: Args, kwargs: Kwargs) -> Any:
+@with_parameters
+def after_bucket_layout(broadcast: Call, wrapper: Any) -> Any:
     """Send the order of the buckets first, as the second forward pass does if it has gradients.
 
     A rank that evaluates alone then stays in step with the others' next forward pass.
     """
-    if not getattr(args[0], "_has_rebuilt_buckets", True):
+    if not getattr(wrapper, "_has_rebuilt_buckets", True):
         # The reducer refuses, before it sends anything, while it waits for a backward pass.
         with torch.inference_mode(False), contextlib.suppress(RuntimeError):
-            ddp.finish_bucket_layout(args[0])
-    return broadcast(*args, **kwargs)
+            ddp.finish_bucket_layout(wrapper)
+    return broadcast(wrapper)

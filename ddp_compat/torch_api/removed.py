@@ -1,9 +1,7 @@
-"""These are the private names of torch that old scripts use. This file does not import torch.
+"""The private names of torch that old scripts use. This file does not import torch.
 
-A path is ``module:attribute``, as in ``legacy``, which reads this file.
+A path is ``module:attribute``.
 """
-
-from types import FrameType
 
 _DATA = "torch.utils.data"
 _DDP = "torch.nn.parallel:DistributedDataParallel"
@@ -32,7 +30,6 @@ MOVED = {
     f"{_DATA}.sampler:_int_classes": "builtins:int",
     f"{_DATA}._utils.collate:int_classes": "builtins:int",
     f"{_DATA}._utils.collate:container_abcs": "collections.abc:",
-    f"{_DATA}._utils.collate:string_classes": ".training:STRING_CLASSES",
     **{
         f"{_DATA}.{module}:T_co": f"{_DATA}.dataset:_T_co"
         for module in ("dataset", "dataloader", "sampler", "distributed")
@@ -43,15 +40,14 @@ MOVED = {
     },
 }
 
-# The old path, and a stand-in for something that a script can simply leave out today.
-NEEDLESS = {
-    "torch._jit_internal:weak_module": ".training:unchanged",
-    "torch._jit_internal:weak_script": ".training:unchanged",
-    "torch._jit_internal:weak_script_method": ".training:unchanged",
-    "torch.nn:SyncBatchNorm._specify_ddp_gpu_num": ".training:nothing",
-    f"{_DDP}._use_replicated_tensor_module": "builtins:False",
-}
+# What a script can simply leave out today.
+NEEDLESS_DECORATORS = [
+    f"torch._jit_internal:weak_{kind}" for kind in ("module", "script", "script_method")
+]
+NEEDLESS_METHOD = "torch.nn:SyncBatchNorm._specify_ddp_gpu_num"
+NEEDLESS_FLAG = f"{_DDP}._use_replicated_tensor_module"
 
+STRING_CLASSES = f"{_DATA}._utils.collate:string_classes"
 LOADER_ITERATOR = f"{_DATA}.dataloader:_BaseDataLoaderIter"
 SYNC_PARAMS = f"{_DDP}._sync_params"
 ATTENTION_MASK_CHECK = "torch.nn.functional:_canonical_mask"
@@ -69,11 +65,6 @@ def is_stub(function: object) -> bool:
     return code is not None and any(
         "_linalg_utils" in name for name in (code.co_filename, *code.co_names)
     )
-
-
-def is_explicitly_safe_load(frame: FrameType) -> bool:
-    """Return whether this is a frame of ``torch.load`` that was given ``weights_only``."""
-    return frame.f_code.co_name == "load" and frame.f_locals.get("weights_only_not_set") is False
 
 
 def acts_for_compiled_code(module: str) -> bool:

@@ -1,12 +1,13 @@
 """Let TorchScript, torch.compile and ``with torch.device`` treat a wrapper as torch's function."""
 
+import functools
 import importlib
-import inspect
 import sys
 from typing import Any
 
 import torch
 
+from ..core.arguments import Args, Call, Kwargs
 from .compiler import treat_as_original
 
 
@@ -34,17 +35,39 @@ def register(replacement: Any) -> None:
             factories.update((original, replacement))
 
 
-def never_compile(dynamo: Any, maker: Any) -> None:
-    """Have dynamo start no graph in the functions that ``maker`` defines, or in what they call."""
-    frames = dynamo.eval_frame
-    for code in filter(inspect.iscode, maker.__code__.co_consts):
-        if hasattr(frames, "FrameExecStrategy"):
-            skip = frames.FrameAction.SKIP
-            frames.set_code_exec_strategy(code, frames.FrameExecStrategy(skip, skip))
-        else:
-            frames.skip_code(code)
+def never_compile(dynamo: Any) -> None:
+    """Have dynamo start no graph in what ``keeping_the_trace`` returns, or in what that calls."""
+    frames, code = dynamo.eval_frame, keeping_the_trace(bool).__code__
+    if hasattr(frames, "FrameExecStrategy"):
+        skip = frames.FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames.FrameExecStrategy(skip, skip))
+    else:
+        frames.skip_code(code)
 
 
-def is_tracing() -> bool:
-    """Return whether ``torch.jit.trace`` is recording."""
-    return bool(getattr(torch._C, "_get_tracing_state", bool)())
+def keeping_the_trace(around: Call) -> Call:
+    """Return an ``around`` under which ``torch.jit.trace`` goes on after the original has raised.
+
+    An operator that raises leaves the tracer switched off and a node without outputs.
+    """
+    tracing_state = getattr(torch._C, "_get_tracing_state", lambda: None)
+
+    def choose(original: Call, args: Args, kwargs: Kwargs) -> Any:
+        state = tracing_state()
+        if state is None:
+            return around(original, args, kwargs)
+
+        @functools.wraps(original)
+        def attempt(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(*args, **kwargs)
+            except Exception:
+                if tracing_state() is None:
+                    vars(torch._C)["_set_tracing_state"](state)
+                    *_, unfinished = state.graph().nodes()
+                    unfinished.destroy()
+                raise
+
+        return around(attempt, args, kwargs)
+
+    return choose

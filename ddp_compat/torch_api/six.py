@@ -15,6 +15,7 @@ from ..core.missing import ABSENT, serve_attributes, serve_modules
 from ..core.patch import NotNeeded
 
 NAME = "torch._six"
+STRING_CLASSES = (str, bytes)
 
 
 def _with_metaclass(meta: Any, *bases: type) -> Any:
@@ -36,7 +37,7 @@ def _raise_from(error: BaseException, cause: BaseException) -> NoReturn:
 
 _ALIASES = {
     "container_abcs": collections.abc,
-    "string_classes": (str, bytes),
+    "string_classes": STRING_CLASSES,
     "int_classes": int,
     "inf": math.inf,
     "nan": math.nan,
@@ -56,21 +57,21 @@ _ALIASES = {
     "istuple": lambda value: isinstance(value, tuple),
 }
 
-Wanted = Callable[[types.FrameType, bool], bool]
 
-
-def supply(patch: str, ledger: Ledger, wanted: Wanted = lambda frame, importing: True) -> None:
+def supply(
+    patch: str, ledger: Ledger, serves: Callable[[str], bool] = lambda library: True
+) -> None:
     """Supply the module, or the names that it has lost. Each use of a name is a finding.
 
-    ``wanted`` is given the frame that asks, and whether it is importing the module.
+    ``serves("torch")`` says whether the code that asks is to get what torch has removed.
     """
     if "container_abcs" in getattr(sys.modules.get(NAME), "__dict__", ()):
         raise NotNeeded(f"this torch has {NAME}")
 
-    def alias(name: str, frame: types.FrameType) -> Any:
+    def alias(name: str) -> Any:
         from ..core.findings import SUPPLIED, Finding, deliver
 
-        if not wanted(frame, False) and sys.modules[NAME].__spec__.origin:  # type: ignore[union-attr]
+        if not serves("torch") and sys.modules[NAME].__spec__.origin:  # type: ignore[union-attr]
             return ABSENT
         cause, fix = f"This torch has no {NAME}.{name}.", "Use Python's own name for it."
         deliver(Finding.here(patch, "torch-six", cause, fix, SUPPLIED), once_for=name)
@@ -81,11 +82,11 @@ def supply(patch: str, ledger: Ledger, wanted: Wanted = lambda frame, importing:
         if not module.__spec__.origin:
             module.__all__ = [name for name in _ALIASES if name != "builtins"]
 
-    def as_module(_: str, frame: types.FrameType) -> Any:
-        return fill if wanted(frame, True) else ABSENT
+    def as_module(*_: Any) -> Any:
+        return fill if serves("torch") else ABSENT
 
-    def as_attribute(_: str, frame: types.FrameType) -> Any:
-        if not wanted(frame, False):
+    def as_attribute(_: str) -> Any:
+        if not serves("torch"):
             return ABSENT
         if NAME not in sys.modules:
             ledger.provide_module(types.ModuleType(NAME))

@@ -1,9 +1,18 @@
-"""Read and change what autograd knows of views and of the memory that they share."""
+"""Read and change what autograd knows of views."""
 
-import sys
+import contextlib
+import weakref
 from typing import Any
 
 import torch
+
+from ..core.arguments import Args, Call, Kwargs
+
+CAN_FREE_CHUNKS = hasattr(torch.utils, "swap_tensors")
+# From this release, 2.0, every collective passes through a subclass's __torch_dispatch__.
+CAN_WATCH_COPIES = hasattr(torch.Tensor, "untyped_storage")
+
+_CHUNKS = "ddp_compat chunks"  # in the metadata of the node that made the tensor which was split
 
 
 def base(tensor: Any) -> Any:
@@ -11,38 +20,33 @@ def base(tensor: Any) -> Any:
     return tensor._base
 
 
-def version(tensor: Any) -> int:
-    """Return how often the tensor or a view of it has been written to."""
-    return int(tensor._version)
+def noting_chunks(split: Call, args: Args, kwargs: Kwargs) -> Any:
+    """Split a tensor, and note its parts in the graph, where ``free_chunks`` finds them."""
+    chunks = split(*args, **kwargs)
+    if type(chunks) is tuple and chunks and type(chunks[0]) is torch.Tensor:
+        node = getattr(chunks[0]._base, "grad_fn", None)
+        if node is not None:
+            node.metadata.setdefault(_CHUNKS, []).extend(map(weakref.ref, chunks))
+    return chunks
 
 
-def base_is_named(tensor: Any) -> bool:
-    """Return whether Python code holds the base of this view."""
-    unnamed = torch.empty(1, device="meta")[:]
-    return sys.getrefcount(tensor._base) > sys.getrefcount(unnamed._base)
-
-
-def owns_its_memory_alone(tensor: Any) -> bool:
-    """Return whether it is certain that no other tensor shares this one's memory."""
-    count = getattr(torch._C, "_storage_Use_Count", None)
-    if count is None or type(tensor) is not torch.Tensor or tensor._base is not None:
-        return False
-    storage = tensor.untyped_storage()
-    return bool(count(storage._cdata) == 2)  # the tensor and the storage's Python object
-
-
-def can_turn_into_slice() -> bool:
-    """Return whether this torch has what ``turn_into_slice`` needs."""
-    return hasattr(torch.utils, "swap_tensors")
-
-
-def turn_into_slice(view: Any) -> None:
-    """Make an output of ``split`` or ``unbind`` an ordinary view of the same memory, in place.
-
-    One that autograd has saved stays as it is.
-    """
+def is_chunk(tensor: Any) -> bool:
+    """Return whether this is an output of ``split`` or ``unbind``, or a view of one, in a graph."""
     autograd: Any = torch._C._autograd
-    is_chunk = autograd._get_creation_meta(view) == autograd.CreationMeta.MULTI_OUTPUT_NODE
-    if is_chunk and view._use_count() == 1:
-        same = view._base.as_strided(view.shape, view.stride(), view.storage_offset())
-        torch.utils.swap_tensors(view, same)
+    in_graph = CAN_FREE_CHUNKS and getattr(tensor._base, "grad_fn", None) is not None
+    kind = autograd._get_creation_meta(tensor) if in_graph else None
+    return in_graph and kind == autograd.CreationMeta.MULTI_OUTPUT_NODE
+
+
+def free_chunks(chunk: Any) -> None:
+    """Make a chunk, and the others of its base, ordinary views of the same memory, in place.
+
+    autograd refuses a write to a chunk, and after a write to its base any use of it.
+    """
+    # swap_tensors refuses a tensor to which there is a weak reference, so these must go first.
+    others = [reference() for reference in chunk._base.grad_fn.metadata.pop(_CHUNKS, ())]
+    for view in (chunk, *others):
+        if view is not None and is_chunk(view):
+            same = view._base.as_strided(view.shape, view.stride(), view.storage_offset())
+            with contextlib.suppress(RuntimeError):  # autograd has saved it, and goes on refusing
+                torch.utils.swap_tensors(view, same)

@@ -79,8 +79,13 @@ def test_pypis_unrelated_apex(script, package):
     [
         ("x.cuda(async=True)", "non_blocking"),
         ("from torch.tensor import Tensor", "Import Tensor from torch"),
-        ("from torch._six import inf", "--legacy"),
+        ("from torch._six import inf", "old-torch supplies it"),
         ("import torch\ntorch.optim.lr_scheduler.StepLR(None, 1, verbose=True)", "Leave it out"),
+        (  # as CUDA words it
+            "import torch\nraise RuntimeError('masked_fill only supports boolean masks, but got"
+            " dtype Byte')",
+            r"mask\.bool\(\).*--legacy",
+        ),
         ("import torch\ntorch.ByteTensor(torch.ones(1) > 0)", r"mask\.byte"),
         ("import torch\ntorch.nn.Conv2d(1, 1, 1)._conv_forward(0, 0)", "self.bias"),
         ("import torch\nbeam = torch.arange(2) / 2\ntorch.ones(2).index_select(0, beam)", "//"),

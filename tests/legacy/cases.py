@@ -1,10 +1,9 @@
-"""These are pieces of old code, by the release that ran them for ``recorded.json``.
+"""Pieces of old code, by the release that ran them for ``recorded.json``.
 
 To record, run ``python -m tests.legacy.cases`` under each of those releases. The torch
-1.1 of the recording had Python 3.6 and NumPy 1.19, and the torch 1.7 had torchvision 0.8.
+1.1 of the recording had Python 3.6, NumPy 1.17 and PyYAML 5.3, and the torch 1.7 torchvision 0.8.
 """
 
-import importlib
 import json
 import pathlib
 import warnings
@@ -44,13 +43,14 @@ m = x > -2; m &= byte; m
 m = x > 2; m |= byte; m
 m = x > -2; m *= byte; m
 x.topk(2)[1].t().eq(torch.tensor([[2, 0]]))[:2].view(-1)
-y = x.t().clone(); y.view(-1)[1] = 5; y
+y = x.t().clone(); v = y[:2].view(-1); y.data.mul_(2); v, v[1:].view(3, 1).t(), str(v)[:7]
 grad((w.t().double().view(-1) * torch.arange(6.0).double()).sum(), w)
 x.t().clone().view_as(torch.ones(6))
 (w * 2).sum().backward(torch.FloatTensor([-1])); w.grad
 torch.autograd.grad((w * w).sum(), w, torch.ones(1))
 q, k = (w * 2).chunk(2); q *= 3; grad((q * k).sum(), w)
 parts = (w * 2).unbind(1); parts[1].sigmoid_(); grad((parts[0] * parts[1]).sum(), w)
+d = dict(enumerate((w * 2).split(1, 1))); d[1] += d[0] * 2; grad((d[1] * d[2]).sum(), w)
 grad(Reverse(3)(w).sum(), w)
 grad(F.binary_cross_entropy(p, byte.float().view(-1)), p)
 F.binary_cross_entropy(p.view(6, 1), byte.float().view(6), x.abs().view(6), reduction="none")
@@ -75,9 +75,12 @@ np.issubclass_(1, int), np.issubclass_(bool, int), [t.__name__ for t in np.sctyp
 from numpy.lib.function_base import average; average([1, 2])
 np.array([[1], [1, 2]]), np.asarray([np.ones(1), np.ones(2)]).shape
 np.array([1, 2], copy=False)
-y = np.fromstring(b"ab", dtype=np.uint8); y += 1; y
+np.linspace(0, 1, np.round(2.0) + 1)
+y = np.fromstring(b"ab", dtype=np.uint8); y += 1; y, np.fromstring(string="a", dtype="u1")
+np.array([[1], [1, 2]], copy=False).shape
 np.stack(row for row in ([1], [2])), np.hstack(map(np.ones, (1, 2)))
-np.percentile([1, 2], 50, interpolation="lower"), np.reshape([1, 2], newshape=(2, 1))
+np.percentile([1, 2], 50, interpolation="lower")
+np.reshape([1, 2], newshape=(2, 1))
 isinstance({}, collections.Mapping), isinstance(1, collections.Iterable)
 spec = inspect.getargspec(lambda a, b=1, *c, **d: 0); spec, spec.keywords
 inspect.getargspec(torch.optim.Adam.__init__)[0][:3]
@@ -88,6 +91,7 @@ random.seed(np.int64(7)); random.random(), random.Random(np.int32(-5)).random()
 y = list(range(6)); random.shuffle(y, lambda: 0.3); y
 random.seed(1); random.randint(1.0, 9.0), random.randrange(1e3)
 json.loads("[1]", encoding="utf-8")
+import yaml; yaml.load("a: !!python/tuple [1]")["a"]
 import imp; open("config.py", "w").write("rate = 3"); imp.load_source("c", "config.py").rate
 """,
     "1.7": """
@@ -196,7 +200,7 @@ def run(case):
 
 
 def _exists(path):
-    from ddp_compat.legacy.rows import resolve
+    from ddp_compat.legacy.rules import resolve
 
     try:
         resolve(path.replace(":LRScheduler", ":_LRScheduler"))
@@ -213,9 +217,10 @@ def _record():
     release = ".".join(torch.__version__.split(".")[:2])
     recorded = json.loads(RECORDED.read_text()) if RECORDED.exists() else {"names": []}
     target = RECORDED.absolute()
-    tables = [f"ddp_compat.legacy.{name}_rows" for name in ("torch", "numpy", "python")]
-    paths = {row.path for name in tables for row in importlib.import_module(name).TABLE.names}
-    found = {path for path in paths if path in recorded["names"] or _exists(path)}
+    from ddp_compat.legacy.rules import FAMILIES, rules_of
+
+    paths = {rule.paths for patch in FAMILIES for rule in rules_of(patch) if rule.source}
+    found = {path for path in paths if path in recorded["names"] or (path and _exists(path))}
     recorded["names"] = sorted(found)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

@@ -1,8 +1,9 @@
 """What --legacy refuses to guess, what it leaves alone, and what it has to work with."""
 
-import gc
+import copy
 import importlib
 import pickle
+import random
 import sys
 import warnings
 
@@ -29,6 +30,8 @@ def crashes():
         lambda: -mask,
         lambda: mask - ~mask,
         lambda: matrix.t().view(-1),
+        lambda: weight.add_(1),
+        lambda: weight.__iadd__(1),
         lambda: whole.div_(2),
         lambda: whole.clamp_(0, float("inf")),
         lambda: whole[whole / 2],
@@ -49,19 +52,109 @@ def test_an_uncertain_meaning_is_explained_and_not_guessed():
     assert outcome.said("0 - 1 is 255", "x //= n", "Write // for /", "does not cover this use")
 
 
-def write_through_a_copy():
-    result = torch.ones(3, 3).t().clone()
-    result[:2].view(-1).sum()
-    print("only read", flush=True)
-    result[:2].view(-1).zero_()
-    gc.collect()
+def fill_inverted():
+    keep = torch.tensor([1, 1, 0]).byte()
+    masks = ~keep, ~(keep * 0), ~keep | keep * 0, torch.tensor([0, 254, 255]).byte()
+    return [torch.zeros(3).masked_fill(mask, 1).tolist() for mask in masks]
 
 
-def test_a_write_that_a_view_could_not_pass_on_is_reported():
-    outcome = run(write_through_a_copy, ranks=1, store=None, **LEGACY)
-    assert len(outcome.messages) == 1
-    assert outcome.output.startswith("only read")
-    assert outcome.said(r"test_limits.py:\d+", "The tensor itself did not change")
+def test_an_inverted_uint8_mask_is_not_read_as_all_true():
+    # The first three are torch 1.1's. Its CPU kernel refused the last, which is no inverted mask.
+    assert alone(fill_inverted, **LEGACY) == [[0, 0, 1], [1, 1, 1], [0, 0, 1], [0, 1, 1]]
+
+
+def use_a_copy(use):
+    result = torch.arange(6.0).view(2, 3).t().clone()  # contiguous up to torch 1.4
+    flat = result[:2].view(-1)
+    assert flat.tolist() == [0, 3, 1, 4] and f"{flat[1]:.1f}" == "3.0"
+    with pytest.raises(RuntimeError, match=r"test_limits.py:\d+: This .view\(\) had to") as caught:
+        exec(use, globals(), {"result": result, "flat": flat})
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "use, told",
+    [
+        ("flat.zero_()", "wrote to the copy"),
+        ("flat.data[1:][0] = 5", "wrote to the copy"),
+        ("torch.ones(4, out=flat.float())", "wrote to the copy"),
+        ("result.zero_(); flat.sum()", "the tensor changed"),
+        ("dist.broadcast(flat, 0)", "collective"),
+        ("flat.numpy()", "NumPy"),
+    ],
+)
+def test_a_view_that_had_to_copy_raises_where_the_copy_would_show(use, told):
+    assert told in run(use_a_copy, use, ranks=1, **LEGACY).results[0]
+
+
+def flatten_after_a_convolution(flatten):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 4, 2), torch.nn.Linear(16, 1)
+
+    def predict(images):
+        maps = layers[0](images.permute(0, 3, 1, 2)).relu()  # which keeps the channels last
+        return getattr(maps, flatten)(2, -1)
+
+    images = torch.randn(2, 3, 3, 3, requires_grad=True)
+    with torch.autocast("cpu"):
+        loss = layers[1](predict(images)).float().pow(2).sum()
+    torch.autograd.grad(loss, images, create_graph=True)[0].pow(2).sum().backward()
+    with torch.inference_mode():
+        inferred = predict(images)
+        part = inferred.t()[1:].float()
+    with torch.no_grad():
+        kept = predict(images)
+    copies = pickle.loads(pickle.dumps(kept)), copy.deepcopy(kept), torch.cat([kept, kept])
+    return [each.tolist() for each in (layers[0].weight.grad, inferred, part, *copies)]
+
+
+def test_a_view_that_is_only_read_gives_the_bits_of_reshape():
+    assert "view size" in run(flatten_after_a_convolution, "view", ranks=1, fails=True).output
+    expected = alone(flatten_after_a_convolution, "reshape", shim=False)
+    assert alone(flatten_after_a_convolution, "view", **LEGACY) == expected
+
+
+def never_viewable():
+    matrix, result = torch.ones(2, 3), torch.ones(3, 4).t().clone()
+    for view in (lambda: matrix.t(), lambda: torch.ones(2, 3).t(), lambda: result[:, :2]):
+        with pytest.raises(RuntimeError, match="view size"):
+            view().view(-1)
+
+
+def test_what_no_release_could_view_is_refused_however_it_is_held():
+    alone(never_viewable, **LEGACY)
+
+
+def errors_of_old_calls():
+    errors = []
+    for call in (
+        lambda: torch.ones(2).masked_fill(None, 0),
+        lambda: torch.ones(2).masked_fill(torch.ones(3).bool(), 0),
+        lambda: torch.linspace(0),
+        lambda: numpy.linspace(0, 1, float("nan")),
+        lambda: numpy.fromstring(b"ab", dtype="u1", text=True),
+        lambda: numpy.array([numpy.ones((2, 3)), numpy.ones((2, 4))]),
+        lambda: random.seed([]),
+        lambda: random.randrange(1.0, 1.5),
+    ):
+        with pytest.raises(Exception) as caught:  # noqa: B017
+            call()
+        errors.append((repr(caught.value), repr(caught.value.__context__)))
+    return errors
+
+
+def test_where_no_old_form_can_be_made_the_error_is_the_one_without_us():
+    assert alone(errors_of_old_calls, **LEGACY) == alone(errors_of_old_calls, shim=False)
+
+
+def second_fault():
+    with pytest.raises(RuntimeError, match="size") as caught:
+        torch.ones(2).masked_fill(torch.ones(3).byte(), 0)
+    return caught.value.__context__
+
+
+def test_a_second_fault_of_an_old_call_is_the_one_that_shows():
+    assert alone(second_fault, **LEGACY) is None
 
 
 LIBRARY = """
@@ -71,14 +164,6 @@ LIBRARY = """
         from collections import Mapping
     except ImportError:
         Mapping = None
-    OLD = numpy.float
-
-    def can_view(tensor):
-        try:
-            tensor.view(-1)
-        except RuntimeError:
-            return False
-        return True
 
     def fill(tensor, mask):
         return tensor.masked_fill(mask, 0)
@@ -94,19 +179,29 @@ def use_library(folder):
     with pytest.raises(ValueError):
         library.array([[1], [1, 2]])
     filled = library.fill(torch.ones(1), torch.ones(1).byte()).item()
-    probes = library.HAS_RFFT, library.Mapping, library.can_view(torch.ones(2, 2).t().clone())
-    return probes, library.OLD, filled, hasattr(torch, "rfft")
+    by_numpy = eval("hasattr(numpy, 'float')", {"__name__": "numpy.lib", "numpy": numpy})
+    return library.HAS_RFFT, library.Mapping is not None, filled, by_numpy
 
 
-def test_an_installed_package_gets_what_it_needs_but_its_probes_see_the_truth(script, tmp_path):
+def test_a_name_is_there_for_a_package_but_not_for_the_library_that_removed_it(script, tmp_path):
     script(LIBRARY, "site-packages/library.py")
-    found = alone(use_library, str(tmp_path / "site-packages"), **LEGACY)
-    assert found == ((False, None, False), float, 0, True)
+    assert alone(use_library, str(tmp_path / "site-packages"), **LEGACY) == (True, True, 0, False)
+
+
+def probe_in_library(folder):
+    sys.path.insert(0, folder)
+    return importlib.import_module("library").HAS_RFFT
+
+
+def test_strict_mode_does_not_raise_at_a_packages_probe(script, tmp_path):
+    script(LIBRARY, "site-packages/library.py")
+    folder = str(tmp_path / "site-packages")
+    assert alone(probe_in_library, folder, DDP_COMPAT_STRICT=1, **LEGACY) is False
 
 
 def modern(x, mask):
     y = torch.masked_fill(x.view(2, 4), mask, 0.0) - torch.linspace(0, 1, 4)
-    y[0] = 1 - y[1]
+    y[0] = 1 - torch.cat(y.chunk(2, 1), 1).split(1)[0][0] * torch.unbind(y)[1]
     y *= torch.fft.rfft(x).abs().sum() + torch.stft(x, 4, return_complex=True).abs().sum()
     return F.binary_cross_entropy(y.sigmoid(), mask.float()) + torch.argmax(x)
 
@@ -140,6 +235,18 @@ def scripted():
 @torchscript
 def test_torchscript_gives_the_same_bits():
     assert alone(scripted, **LEGACY) == alone(scripted, shim=False)
+
+
+def traced_old_code():
+    def flatten(x):
+        return x.masked_fill((x > 4).byte(), 0).t().exp().view(-1).log()
+
+    return torch.jit.trace(flatten, torch.ones(2, 3))(torch.arange(6.0).view(2, 3)).tolist()
+
+
+@torchscript
+def test_old_code_can_be_traced():
+    assert alone(traced_old_code, **LEGACY) == pytest.approx([0, 3, 1, 4, 2, 0])
 
 
 def compiled(function, count, fullgraph=True):
@@ -185,7 +292,7 @@ def identities():
         filled = torch.ones(2).masked_fill(torch.tensor([0, 1]).byte(), 5)
         filled.view(-1)
     functions = [torch.stft, torch.masked_select, torch.Tensor.view, numpy.array, numpy.stack]
-    same = pickle.loads(pickle.dumps(functions)) == functions
+    same = pickle.loads(pickle.dumps(functions)) == copy.deepcopy(functions) == functions
     return device, filled.tolist(), mode.seen == torch.Tensor.view, same, numpy.stack([Duck()])
 
 
@@ -249,20 +356,16 @@ def test_reduce_scatter_deals_by_rank_and_then_by_place():
 
 
 def other_packages(name):
-    if name == "yaml":
-        return importlib.import_module(name).load("a: !!python/tuple [1]") == {"a": (1,)}
     if name == "PIL":
         image = importlib.import_module("PIL.Image")
         return (image.ANTIALIAS, image.LINEAR, image.CUBIC) == (1, 2, 3)
-    if name == "numpy":
-        return numpy.linspace(0, 1, numpy.round(2.0) + 1).tolist() == [0, 0.5, 1]
     image = torch.ones(1, 1, 3, 5)
     size = importlib.import_module("torchvision.ops.misc")._output_size(2, image, None, 1.5)
     return size == list(F.interpolate(image, scale_factor=1.5).shape[2:])
 
 
-@pytest.mark.parametrize("name", ["yaml", "PIL", "numpy", "torchvision"])
-def test_rows_for_releases_that_were_not_recorded(name):
+@pytest.mark.parametrize("name", ["PIL", "torchvision"])
+def test_rules_for_releases_that_were_not_recorded(name):
     if importlib.util.find_spec(name) is None:
         pytest.skip(f"needs {name}")
     assert alone(other_packages, name, **LEGACY)

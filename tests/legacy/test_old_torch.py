@@ -46,30 +46,32 @@ def test_six_is_supplied_to_a_script_that_would_crash(script, source):
         assert "strict mode" in alone(run_file, path, DDP_COMPAT_STRICT=1)
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "try:\n from torch._six import container_abcs\n result = 1\n"
-        "except ImportError:\n result = 2",
-        "try:\n import torch._six\n result = 1\n"
-        "except (OSError, ModuleNotFoundError):\n result = 2",
-        "try:\n import old\n result = 1\nexcept Exception:\n result = 2",
-        "import importlib\ntry:\n result = bool(importlib.import_module('old'))\n"
-        "except:\n result = 2",
-        "import contextlib\nresult = 2\nwith contextlib.suppress(ImportError):\n"
-        " import old\n result = 1",
-        "import torch\ntry:\n result = torch._six.PY3\nexcept AttributeError:\n result = 2",
-        "import torch\nresult = hasattr(torch, '_six'), '_six' in dir(torch)",
-        "import importlib.util\nresult = importlib.util.find_spec('torch._six') is None",
-        "import torch\nsgd = torch.optim.SGD([torch.ones(1)], 1)\ntry:\n"
-        " result = torch.optim.lr_scheduler.StepLR(sgd, 1, verbose=False).gamma\n"
-        "except TypeError:\n result = 2",
-    ],
-)
-def test_a_script_that_can_do_without_sees_the_truth(script, source):
-    script("from torch._six import container_abcs", "old.py")
-    path = script(source)
-    assert alone(run_file, path, DDP_COMPAT_STRICT=1) == alone(run_file, path, shim=False)
+VERBOSE = ", verbose=True" if TORCH >= (1, 7) else ""
+
+
+@pytest.mark.parametrize("handler", ["ImportError", "AttributeError", "TypeError", "Exception"])
+def test_no_handler_changes_what_is_supplied(script, handler):
+    path = script(
+        f"""
+        import torch
+        sgd = torch.optim.SGD([torch.ones(1)], 1)
+        try:
+            from torch._six import container_abcs
+            result = torch._six.PY3, torch.optim.lr_scheduler.StepLR(sgd, 3{VERBOSE}).step_size
+        except {handler}:
+            result = None
+        """
+    )
+    assert alone(run_file, path) == (True, 3)
+
+
+@torch_from(2, 0)
+def test_strict_mode_leaves_a_package_to_its_own_fallback(script):
+    source = "try:\n from torch._six import PY3 as old\nexcept ImportError:\n old = False"
+    script(source, "site-packages/library.py")
+    path = script("import sys\nsys.path[0] += 'site-packages'\nfrom library import old as result")
+    assert alone(run_file, path) is True
+    assert alone(run_file, path, DDP_COMPAT_STRICT=1) is False
 
 
 def optimizer():
@@ -103,6 +105,29 @@ def test_verbose_is_dropped_wherever_it_stood():
         "strict mode"
         in run(states, True, ranks=1, store=None, DDP_COMPAT_STRICT=1, fails=True).output
     )
+
+
+def rates_on_a_plateau(*rest):
+    sgd = optimizer()
+    scheduler = lr_scheduler.ReduceLROnPlateau(sgd, "min", 0.5, 1, *rest)
+    for loss in (4, 3, 2, 2, 2, 2):
+        scheduler.step(loss)
+    return sgd.param_groups[0]["lr"], scheduler.threshold
+
+
+@pytest.mark.parametrize("rest", [(True,), (False,), (True, 1e-4, "rel")])
+def test_a_flag_in_the_place_of_the_threshold_is_verbose(rest):
+    outcome = run(rates_on_a_plateau, *rest, ranks=1, store=None)
+    assert outcome.results == [(0.05, 1e-4)]  # which this test takes from torch 1.1 itself
+    if TORCH >= (1, 7):
+        assert outcome.said(r"test_old_torch.py:\d+", "for its threshold")
+
+
+@torch_from(1, 7)
+@pytest.mark.parametrize("rest", [(1,), (0.5, "abs"), (False, "abs")])
+def test_a_threshold_is_left_alone(rest):
+    expected = alone(rates_on_a_plateau, *rest, shim=False)
+    assert alone(rates_on_a_plateau, *rest, DDP_COMPAT_STRICT=1) == expected
 
 
 class Old(Sampler):

@@ -1,5 +1,6 @@
 """Each module here holds a table of known errors. The first row that fits explains a crash."""
 
+import itertools
 import os
 import re
 
@@ -9,14 +10,6 @@ from ...core.findings import EXPLAINED, Finding, carried_by, deliver, this_rank
 from . import apex, collectives, ddp, devices, launch, old_code
 from .known import Crash
 
-KNOWN_ERRORS = (
-    *apex.ROWS,
-    *launch.ROWS,
-    *devices.ROWS,
-    *old_code.ROWS,
-    *ddp.ROWS,
-    *collectives.ROWS,
-)
 _LONGEST_QUOTE = 200
 
 
@@ -31,7 +24,8 @@ def explain(error: BaseException, when: float = 0.0) -> None:
         report.add(carried._asdict())
     if carried is not None or _quotes_a_child(crash):
         return
-    for row in KNOWN_ERRORS:
+    tables = apex.ROWS, launch.ROWS, devices.ROWS, old_code.rows(), ddp.ROWS, collectives.ROWS
+    for row in itertools.chain(*tables):
         found = row.explain(crash)
         if found is not None:
             finding = Finding.here(row.patch, row.kind, *found, EXPLAINED, at=crash.culprit)

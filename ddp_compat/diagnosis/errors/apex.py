@@ -1,4 +1,4 @@
-"""These errors come from the lack of NVIDIA's apex."""
+"""Errors that come from the lack of NVIDIA's apex."""
 
 import ast
 import os
@@ -7,8 +7,9 @@ from typing import Optional, Set
 
 from ...apex import installed
 from ...core import source
+from ...core.advice import Advice
 from ...core.callsite import module_of
-from .known import CauseAndFix, Crash, KnownError
+from .known import Crash, KnownError
 
 # The last ones follow an ImportError that was swallowed, here or in a worker.
 _WANTS_APEX = re.compile(
@@ -93,7 +94,7 @@ def _wants_apex(crash: Crash) -> bool:
     )
 
 
-def _missing_apex(crash: Crash) -> Optional[CauseAndFix]:
+def _missing_apex(crash: Crash) -> Optional[Advice]:
     if not _wants_apex(crash) or installed.kind() not in (installed.ABSENT, installed.UNRELATED):
         return None
     cause = "This script needs NVIDIA's apex."
@@ -102,7 +103,7 @@ def _missing_apex(crash: Crash) -> Optional[CauseAndFix]:
             f" The apex at {installed.folder()} is not NVIDIA's: the package of that name on PyPI"
             " is an unrelated one."
         )
-    return (
+    return Advice(
         cause,
         "To run it on a stand-in (torch 1.10 or later), use python -m ddp_compat --enable"
         " apex-standin, or --legacy, which includes it, or set DDP_COMPAT_ENABLE=apex-standin.",

@@ -1,4 +1,4 @@
-"""These errors come from what the ranks do together: collectives, and files that they share."""
+"""Errors that come from what the ranks do together: collectives, and files that they share."""
 
 import ast
 import os
@@ -8,10 +8,11 @@ import time
 from typing import List, Optional
 
 from ...core import handover, source
+from ...core.advice import Advice
 from ...core.findings import this_rank
 from ...core.messages import ranks_text
-from ...torch_api import remains
-from .known import CauseAndFix, Crash, KnownError
+from ...torch_api import tracebacks
+from .known import Crash, KnownError
 
 LOST_PEER = r"(?i)gloo.*(Connection (closed|reset) by peer|Broken pipe|Socket closed)"
 
@@ -75,71 +76,71 @@ def _loop_counters(crash: Crash) -> str:
     return f", at {', '.join(counters)}" if counters else ""
 
 
-def _lost_peer(crash: Crash) -> Optional[CauseAndFix]:
+def _lost_peer(crash: Crash) -> Optional[Advice]:
     endings = _endings_of_peers()
     if any(note["type"] == handover.CRASH for note in endings):
         return None  # the launcher's summary names that error
-    call = remains.collective(crash.frames)
+    call = tracebacks.collective(crash.frames)
     needed = f"was still needed{f' for {call}' if call else ''} here{_loop_counters(crash)}"
     if endings:
         who = ranks_text({rank for note in endings for rank in note["ranks"]}).capitalize()
         cause = f"{who} finished the script or called exit, with no uncaught error, but {needed}."
         fix = "Unless it printed a reason to exit, the ranks ran different numbers of "
         if call:
-            return cause, f"{fix}collectives. Call {call} on every rank. {_SAME_STEPS}"
-        return cause, f"{fix}steps. {_SAME_STEPS}"
+            return Advice(cause, f"{fix}collectives. Call {call} on every rank. {_SAME_STEPS}")
+        return Advice(cause, f"{fix}steps. {_SAME_STEPS}")
     rank = this_rank()
     who = f"Rank {1 - rank[0]}" if rank and _world_size() == 2 else "Another rank"
     fix = f"If that rank shows an error, mend that one. {_IF_GLOO_ABORTED}"
-    if remains.module_being_wrapped(crash.frames) is not None:
+    if tracebacks.module_being_wrapped(crash.frames) is not None:
         fix += " At the wrap, that means that their models differ."
     else:
         fix += f" If it simply finished, it ran fewer steps or collectives. {_SAME_STEPS}"
-    return f"{who} has ended or closed its connection, but {needed}.", fix
+    return Advice(f"{who} has ended or closed its connection, but {needed}.", fix)
 
 
-def _uneven_gather(crash: Crash) -> Optional[CauseAndFix]:
-    shapes = sorted({tuple(t.shape) for t in remains.collective_arguments(crash.frames)})
-    if len(shapes) < 2 or remains.collective(crash.frames) not in ("all_gather", "gather"):
+def _uneven_gather(crash: Crash) -> Optional[Advice]:
+    shapes = sorted({tuple(t.shape) for t in tracebacks.collective_arguments(crash.frames)})
+    if len(shapes) < 2 or tracebacks.collective(crash.frames) not in ("all_gather", "gather"):
         return None
-    return (
-        f"{remains.collective(crash.frames)} needs one size for the tensor of every rank and for"
+    return Advice(
+        f"{tracebacks.collective(crash.frames)} needs one size for the tensor of every rank and for"
         f" each entry of the list, but got {' and '.join(str(list(s)) for s in shapes[:4])}.",
         _UNEVEN_SIZES,
     )
 
 
-def _not_contiguous(crash: Crash) -> Optional[CauseAndFix]:
-    given = remains.collective_arguments(crash.frames)
+def _not_contiguous(crash: Crash) -> Optional[Advice]:
+    given = tracebacks.collective_arguments(crash.frames)
     strided = next((tensor for tensor in given if not tensor.is_contiguous()), None)
     if strided is None:
         return None
-    return (
-        f"{remains.collective(crash.frames)} got a tensor of shape {list(strided.shape)} that is"
+    return Advice(
+        f"{tracebacks.collective(crash.frames)} got a tensor of shape {list(strided.shape)} that is"
         " not contiguous, as after a transpose or a slice.",
         "Write tensor = tensor.contiguous() first, before any zeros_like(tensor), and read the"
         " result from that tensor.",
     )
 
 
-def _unfinished_checkpoint(crash: Crash) -> Optional[CauseAndFix]:
-    path = remains.path_being_loaded(crash.frames)
+def _unfinished_checkpoint(crash: Crash) -> Optional[Advice]:
+    path = tracebacks.path_being_loaded(crash.frames)
     if path is None or _world_size() < 2:
         return None
-    if remains.NOT_A_ZIP in crash.text and remains.has_old_format(path):
+    if tracebacks.NOT_A_ZIP in crash.text and tracebacks.has_old_format(path):
         return None
     if abs(time.time() - os.path.getmtime(path)) > _FRESH_SECONDS:
         return None
-    return (
+    return Advice(
         f"{path} was incomplete when this rank read it, and was written only moments ago, so"
         " another rank was probably still writing it.",
         "Save on rank 0 alone, and call dist.barrier() on every rank before the load.",
     )
 
 
-def _aborted_child(crash: Crash) -> Optional[CauseAndFix]:
+def _aborted_child(crash: Crash) -> Optional[Advice]:
     index = re.search(r"process (\d+) terminated", crash.text)
-    return index and (f"Process {index.group(1)} aborted outside Python.", _IF_GLOO_ABORTED)
+    return index and Advice(f"Process {index.group(1)} aborted outside Python.", _IF_GLOO_ABORTED)
 
 
 ROWS = (
@@ -150,7 +151,7 @@ ROWS = (
     KnownError(
         "unfinished-checkpoint",
         "^(EOFError|FileNotFoundError)|PytorchStreamReader failed|unexpected EOF|was truncated"
-        rf"|ord\(\) expected a character|{remains.NOT_A_ZIP}",
+        rf"|ord\(\) expected a character|{tracebacks.NOT_A_ZIP}",
         _unfinished_checkpoint,
     ),
 )

@@ -1,12 +1,13 @@
-"""These errors come from DistributedDataParallel, or from mistaking it for the model inside."""
+"""Errors that come from DistributedDataParallel, or from mistaking it for the model inside."""
 
 import re
 from typing import Any, List, Optional
 
+from ...core.advice import Advice
 from ...core.messages import some_of
 from ...ddp import module_prefix
-from ...torch_api import remains
-from .known import CauseAndFix, Crash, KnownError
+from ...torch_api import tracebacks
+from .known import Crash, KnownError
 
 _SAME_MODEL = (
     "Build the same model on every rank. If a size or a choice comes from the data, compute it on"
@@ -16,76 +17,78 @@ _SAME_MODEL = (
 
 def _names_at(wrappers: List[Any], indices: List[int]) -> List[str]:
     """Return the names for the reducer's indices, or none if they could be another model's."""
-    models = [remains.reduced_parameters(w.module) for w in wrappers if remains.indices_hold(w)]
+    models = [
+        tracebacks.reduced_parameters(w.module) for w in wrappers if tracebacks.indices_hold(w)
+    ]
     fitting = [named for named in models if indices and max(indices) < len(named)]
     return [fitting[0][index][0] for index in indices] if len(fitting) == 1 else []
 
 
-def _unused_parameters(crash: Crash) -> Optional[CauseAndFix]:
-    wrappers = remains.wrappers(crash.frames)
+def _unused_parameters(crash: Crash) -> Optional[Advice]:
+    wrappers = tracebacks.wrappers(crash.frames)
     if len(wrappers) != 1:
         return None
     listed = re.search(r"indices which did not receive grad for rank \d+:([ \d]+)", crash.text)
     if listed:
         names = _names_at(wrappers, sorted(map(int, listed.group(1).split())))
     else:  # older releases list none
-        names = [n for n, p in remains.reduced_parameters(wrappers[0].module) if p.grad is None]
+        names = [n for n, p in tracebacks.reduced_parameters(wrappers[0].module) if p.grad is None]
     cause = (
         f"{some_of(names, 8) or 'Some parameters'} got no gradient after the previous forward"
         " pass, and DDP waits for one from every parameter."
     )
     if wrappers[0].find_unused_parameters:
-        return (
+        return Advice(
             cause + " find_unused_parameters excuses only those that no output depends on.",
             "Return from forward only what the loss uses, or add 0 * output.sum() to the loss for"
             " each other output.",
         )
-    return (
+    return Advice(
         cause,
         "If they are never used, call requires_grad_(False) on them before the wrap. If they are"
         " used in some steps, wrap with find_unused_parameters=True.",
     )
 
 
-def _ready_twice(crash: Crash) -> CauseAndFix:
-    wrappers = remains.wrappers(crash.frames)
+def _ready_twice(crash: Crash) -> Advice:
+    wrappers = tracebacks.wrappers(crash.frames)
     indices = [int(index) for index in re.findall(r"Parameter at index (\d+)", crash.text)]
     names = re.findall(r"with name (\S+) has been", crash.text) or _names_at(wrappers, indices)
     seen = (
         f"DDP was told twice in one step that {some_of(names) or 'a parameter'} had its gradient."
     )
     once = "Add the losses up, and call backward() once for each forward pass."
-    if remains.used_reentrant_checkpoint(crash.frames):
-        return (
+    if tracebacks.used_reentrant_checkpoint(crash.frames):
+        return Advice(
             f"{seen} The model uses a reentrant checkpoint, which runs a backward pass of its own"
             " that DDP cannot foresee.",
             "Call torch.utils.checkpoint.checkpoint with use_reentrant=False."
-            if remains.has_non_reentrant_checkpoint()
+            if tracebacks.has_non_reentrant_checkpoint()
             else "Call those layers without checkpoint: this torch has no other kind.",
         )
     if any(wrapper.find_unused_parameters for wrapper in wrappers):
-        return (
+        return Advice(
             f"{seen} With find_unused_parameters=True, DDP gives up on each parameter that it"
             " cannot reach from the tensors that forward returns.",
             "Use parameters only inside the model's forward, and return its results as tensors, or"
             f" in a tuple, a list or a dict. {once}",
         )
-    return f"{seen} More than one backward pass reached it since the forward pass.", once
+    return Advice(f"{seen} More than one backward pass reached it since the forward pass.", once)
 
 
-def _buffer_broadcast(crash: Crash) -> Optional[CauseAndFix]:
+def _buffer_broadcast(crash: Crash) -> Optional[Advice]:
     quoted = re.search(r"Tensor \[([\d, ]*)\]\].* is at version (\d+)", crash.text)
     if not quoted:
         return None
     wanted = [int(size) for size in re.findall(r"\d+", quoted.group(1))], int(quoted.group(2))
 
     def matching(named: Any) -> List[str]:
-        return [name for name, t in named if (list(t.shape), remains.version(t)) == wanted]
+        return [name for name, t in named if (list(t.shape), tracebacks.version(t)) == wanted]
 
-    for wrapper in filter(remains.broadcast_spoils_buffers, remains.wrappers(crash.frames)):
+    for wrapper in filter(tracebacks.broadcast_spoils_buffers, tracebacks.wrappers(crash.frames)):
         names = matching(wrapper.module.named_buffers())
         if names and not matching(wrapper.module.named_parameters()):
-            return (
+            return Advice(
                 f"The changed tensor has the shape and the version of a buffer ({some_of(names)})."
                 " DDP overwrites the buffers with rank 0's at each forward pass, so a second pass"
                 " spoils what the first saved for backward.",
@@ -95,37 +98,39 @@ def _buffer_broadcast(crash: Crash) -> Optional[CauseAndFix]:
     return None
 
 
-def _models_differ(crash: Crash) -> Optional[CauseAndFix]:
-    module = remains.module_being_wrapped(crash.frames)
+def _models_differ(crash: Crash) -> Optional[Advice]:
+    module = tracebacks.module_being_wrapped(crash.frames)
     if module is None:
         return None
     counts = re.findall(r"(?i)rank (\d+) has (?:inconsistent )?(\d+) params", crash.text)
     if counts:
         ordered = sorted((int(rank), count) for rank, count in counts)
         each = " and ".join(f"{count} on rank {rank}" for rank, count in ordered)
-        return f"The ranks wrap different models: trained parameters number {each}.", _SAME_MODEL
+        return Advice(
+            f"The ranks wrap different models: trained parameters number {each}.", _SAME_MODEL
+        )
     quoted = re.search(r"\[(\d+)\] in this process with .* not to match (\w+)", crash.text)
     if not quoted:
         return None
-    name, parameter = remains.reduced_parameters(module)[int(quoted.group(1))]
+    name, parameter = tracebacks.reduced_parameters(module)[int(quoted.group(1))]
     if quoted.group(2) == "strides":
-        return (
+        return Advice(
             f"{name} is laid out in memory otherwise than on rank 0.",
             "Give the model the same memory format on every rank before the wrap.",
         )
     shape = list(parameter.shape)
-    return (
+    return Advice(
         f"The ranks wrap different models: {name} is {shape} here, but not on rank 0.",
         _SAME_MODEL,
     )
 
 
-def _lazy_parameters(crash: Crash) -> Optional[CauseAndFix]:
-    module = remains.module_being_wrapped(crash.frames)
+def _lazy_parameters(crash: Crash) -> Optional[Advice]:
+    module = tracebacks.module_being_wrapped(crash.frames)
     if module is None:
         return None
     names = [name for name, p in module.named_parameters() if "Uninitialized" in type(p).__name__]
-    return (
+    return Advice(
         f"No forward pass has reached the lazy layers that own {some_of(names, 8)}, so they have no"
         " shape yet.",
         "Before the wrap, run a batch that reaches them on every rank, or give them their sizes.",
@@ -136,13 +141,13 @@ def _is_wrapper(module: Any) -> bool:
     return any("DataParallel" in kind.__name__ for kind in type(module).__mro__)
 
 
-def _attribute_of_wrapper(crash: Crash) -> Optional[CauseAndFix]:
-    module, name = remains.failed_lookup(crash.frames) or (None, "")
+def _attribute_of_wrapper(crash: Crash) -> Optional[Advice]:
+    module, name = tracebacks.failed_lookup(crash.frames) or (None, "")
     path = ""
     while module is not None and _is_wrapper(module) and hasattr(module, "module"):
         module, path = module.module, path + ".module"
         if hasattr(module, name):
-            return (
+            return Advice(
                 f"{name} belongs to the {type(module).__name__} inside the wrapper, which passes"
                 " on only calls of forward.",
                 f"Write model{path}.{name}. Whatever is trained must still be computed by calling"
@@ -151,23 +156,23 @@ def _attribute_of_wrapper(crash: Crash) -> Optional[CauseAndFix]:
     return None
 
 
-def _not_wrapped(crash: Crash) -> Optional[CauseAndFix]:
-    module, _ = remains.failed_lookup(crash.frames) or (None, "")
+def _not_wrapped(crash: Crash) -> Optional[Advice]:
+    module, _ = tracebacks.failed_lookup(crash.frames) or (None, "")
     if module is None or _is_wrapper(module):
         return None
-    return (
+    return Advice(
         f"Only a wrapper has .module, and this {type(module).__name__} is not one: it was never"
         " wrapped, or has been unwrapped already.",
         'Write getattr(model, "module", model), which works either way.',
     )
 
 
-def _prefixed_keys(crash: Crash) -> Optional[CauseAndFix]:
-    loading = remains.failed_state_dict(crash.frames)
+def _prefixed_keys(crash: Crash) -> Optional[Advice]:
+    loading = tracebacks.failed_state_dict(crash.frames)
     renames = loading and module_prefix.renames(*loading)
     if not renames:
         return None
-    return (
+    return Advice(
         module_prefix.cause(renames),
         f"{module_prefix.FIX} To load this one as it is, run with python -m ddp_compat --enable"
         " module-prefix.",
@@ -178,7 +183,7 @@ ROWS = (
     KnownError(
         "static-graph-changed",
         "training graph has changed in this iteration",
-        (
+        Advice(
             "The model was wrapped with a static graph, but this step or the last did not use its"
             " parameters as the first step did.",
             "Wrap with find_unused_parameters=True, in place of static_graph=True or"
@@ -194,7 +199,7 @@ ROWS = (
     KnownError(
         "nothing-to-train",
         r"DistributedDataParallel is not needed when a module|tensors.size\(\) > 0 .*reducer.cpp",
-        (
+        Advice(
             "The module that is being wrapped has no parameter that requires a gradient.",
             "Leave a frozen model, such as a teacher, unwrapped, and load the same weights on every"
             " rank. If it is meant to train, unfreeze its layers before the wrap.",
@@ -206,7 +211,7 @@ ROWS = (
         "wrapper-as-container",
         r"TypeError: .*DataParallel' (object is not (subscriptable|iterable)|has no len"
         r"|object does not support (indexing|item))",
-        (
+        Advice(
             "The wrapper passes on only calls of forward, not indexing, iteration or len().",
             "Use model.module for these.",
         ),

@@ -1,4 +1,4 @@
-"""These errors come from the lack of a GPU, with or without ``--cpu``."""
+"""Errors that come from the lack of a GPU, with or without ``--cpu``."""
 
 import linecache
 import os
@@ -8,8 +8,9 @@ from typing import Optional
 
 from ... import rehearsal
 from ...core import versions
+from ...core.advice import Advice
 from ...launch.visible_devices import hides_all
-from .known import CauseAndFix, Crash, KnownError
+from .known import Crash, KnownError
 
 _NO_CUDA = (
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device"
@@ -46,7 +47,7 @@ def _has_no_gpu() -> bool:
     return torch is not None and not rehearsal.is_on() and not torch.cuda.is_available()
 
 
-def _without_gpu(what: str, crash: Crash) -> Optional[CauseAndFix]:
+def _without_gpu(what: str, crash: Crash) -> Optional[Advice]:
     if not _has_no_gpu():
         return None
     torch, visible = sys.modules["torch"], os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -59,18 +60,18 @@ def _without_gpu(what: str, crash: Crash) -> Optional[CauseAndFix]:
     fix = "To rehearse it on the CPU, run it with python -m ddp_compat --cpu"
     if not versions.torch_at_least(rehearsal.OLDEST_TORCH):
         fix += f", on torch {versions.dotted(rehearsal.OLDEST_TORCH)} or later"
-    return f"This script needs {what}, and {why}.", fix + "."
+    return Advice(f"This script needs {what}, and {why}.", fix + ".")
 
 
-def _needs_cuda(crash: Crash) -> Optional[CauseAndFix]:
+def _needs_cuda(crash: Crash) -> Optional[Advice]:
     return _without_gpu("a GPU", crash)
 
 
-def _needs_nccl(crash: Crash) -> Optional[CauseAndFix]:
+def _needs_nccl(crash: Crash) -> Optional[Advice]:
     return _without_gpu("GPUs for its nccl back end", crash)
 
 
-def _checked_for_gpu(crash: Crash) -> Optional[CauseAndFix]:
+def _checked_for_gpu(crash: Crash) -> Optional[Advice]:
     if crash.line is None:
         return None
     file, number = crash.line
@@ -83,19 +84,19 @@ def _checked_for_gpu(crash: Crash) -> Optional[CauseAndFix]:
     )
 
 
-def _beyond_rehearsal(what: str) -> Optional[CauseAndFix]:
+def _beyond_rehearsal(what: str) -> Optional[Advice]:
     if not rehearsal.is_on():
         return None
     from ...rehearsal import refusals
 
-    return refusals.cause_for(what), refusals.FIX
+    return Advice(refusals.cause_for(what), refusals.FIX)
 
 
-def _extension(crash: Crash) -> Optional[CauseAndFix]:
+def _extension(crash: Crash) -> Optional[Advice]:
     return _beyond_rehearsal("A compiled CUDA extension")
 
 
-def _reached_cuda(crash: Crash) -> Optional[CauseAndFix]:
+def _reached_cuda(crash: Crash) -> Optional[Advice]:
     scripted = "TorchScript" in crash.text
     return _beyond_rehearsal("A GPU that is named inside TorchScript" if scripted else "This call")
 

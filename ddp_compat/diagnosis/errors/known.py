@@ -1,4 +1,4 @@
-"""This is the row type of the tables of known errors."""
+"""The row type of the tables of known errors."""
 
 import linecache
 import os
@@ -7,11 +7,12 @@ import traceback
 from types import FrameType, SimpleNamespace
 from typing import Any, Callable, List, NamedTuple, Optional, Tuple, Union
 
+from ...core.advice import Advice
 from ...core.callsite import Line, user_line
 
 
 class Crash:
-    """This is an uncaught error, with what a row may need to know of it."""
+    """An uncaught error, with what a row may need to know of it."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
@@ -35,23 +36,20 @@ def _users_line(entries: List[Tuple[FrameType, int]]) -> Optional[Line]:
     return user_line(inner) if entries else None
 
 
-CauseAndFix = Tuple[str, str]
-
-
 class KnownError(NamedTuple):
     """``pattern`` is searched for in ``Crash.text``. ``patch`` is the tag of the message.
 
-    ``explanation`` is a cause and a fix, or a function that returns them, or returns None if the
+    ``explanation`` is the advice, or a function that returns it, or returns None if the
     evidence shows that this row does not apply.
     """
 
     kind: str
     pattern: str
-    explanation: Union[CauseAndFix, Callable[[Crash], Optional[CauseAndFix]]]
+    explanation: Union[Advice, Callable[[Crash], Optional[Advice]]]
     patch: str = "explain"
 
-    def explain(self, crash: Crash) -> Optional[CauseAndFix]:
-        """Return the cause and the fix if this row is about the crash."""
+    def explain(self, crash: Crash) -> Optional[Advice]:
+        """Return the advice if this row is about the crash."""
         if not re.search(self.pattern, crash.text):
             return None
         return self.explanation(crash) if callable(self.explanation) else self.explanation

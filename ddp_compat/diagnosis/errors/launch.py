@@ -1,16 +1,17 @@
-"""These errors come from how the job was started."""
+"""Errors that come from how the job was started."""
 
 import os
 import re
 import sys
 from typing import List, Optional
 
+from ...core.advice import Advice
 from ...core.callsite import module_of
 from ...launch import schedulers
 from ...launch.commands import command, how_to_start, launch_command
 from ...launch.variables import Unusable, malformed, number_in
 from ...launch.world import sign_of_several_ranks
-from .known import CauseAndFix, Crash, KnownError
+from .known import Crash, KnownError
 
 _VARIABLE = r"""['"]((?:LOCAL_)?(?:RANK|WORLD_SIZE)|MASTER_ADDR|MASTER_PORT)['"]"""
 
@@ -20,7 +21,7 @@ def _variables_read(crash: Crash) -> List[str]:
     return re.findall(r"(?:environ|getenv)[\w.]*[(\[]\s*" + _VARIABLE, crash.source_line)
 
 
-def _unset_variable(crash: Crash) -> Optional[CauseAndFix]:
+def _unset_variable(crash: Crash) -> Optional[Advice]:
     if isinstance(crash.error, KeyError):
         from_environ = crash.frames and module_of(crash.frames[-1]) == "os"
         names = re.findall(_VARIABLE, crash.text) if from_environ else []
@@ -31,30 +32,29 @@ def _unset_variable(crash: Crash) -> Optional[CauseAndFix]:
     source = schedulers.scheduler()
     if "RANK" in os.environ:
         cause = f"The script reads {names[0]}, which whatever set RANK has left unset."
-        return cause, f"Set it too, or use: {launch_command()}"
+        return Advice(cause, f"Set it too, or use: {launch_command()}")
     why = f"which {source.command} does not set" if source else "but no launcher has set it"
-    return f"The script reads {names[0]}, {why}.", how_to_start()
+    return Advice(f"The script reads {names[0]}, {why}.", how_to_start())
 
 
-def _malformed_variable(crash: Crash) -> Optional[CauseAndFix]:
+def _malformed_variable(crash: Crash) -> Optional[Advice]:
     for name in _variables_read(crash):
         if name in os.environ and crash.text.endswith(repr(os.environ[name])):
-            error = malformed(name, os.environ[name], "a whole number")
-            return error.cause, error.fix
+            return malformed(name, os.environ[name], "a whole number").advice
     return None
 
 
-def _no_process_group(crash: Crash) -> CauseAndFix:
+def _no_process_group(crash: Crash) -> Advice:
     try:
         sign = sign_of_several_ranks()
     except Unusable as unusable:
-        return unusable.cause, unusable.fix
+        return unusable.advice
     cause = "This line needs a process group, and there is none."
     call = "Call torch.distributed.init_process_group first, and destroy_process_group last."
     if sign is None and "RANK" in os.environ:
-        return cause, f"{call} Or have one made: {command('--enable single-process')}"
+        return Advice(cause, f"{call} Or have one made: {command('--enable single-process')}")
     if sign is None:
-        return (
+        return Advice(
             f"{cause} No launcher started this process.",
             f"To run as a world of one, use: {command('--enable single-process')}  If the script"
             f" calls init_process_group under a launcher, use: {launch_command()}",
@@ -62,10 +62,10 @@ def _no_process_group(crash: Crash) -> CauseAndFix:
     cause += f" This is one of several ranks ({sign}), where single-process does not act."
     if "RANK" not in os.environ and schedulers.scheduler():
         call += f" If the script does so only when it finds RANK or a local rank: {how_to_start()}"
-    return cause, call
+    return Advice(cause, call)
 
 
-def _too_few_gpus(crash: Crash) -> Optional[CauseAndFix]:
+def _too_few_gpus(crash: Crash) -> Optional[Advice]:
     if "torch" not in sys.modules:
         return None
     from ...launch import wrong_launch
@@ -75,7 +75,7 @@ def _too_few_gpus(crash: Crash) -> Optional[CauseAndFix]:
     if "Duplicate GPU" not in crash.text and (number_in("LOCAL_RANK") or 0) < gpus:
         return None
     mistake = wrong_launch.more_ranks_than_gpus(gpus)
-    return None if mistake is None else (mistake.cause, mistake.fix)
+    return None if mistake is None else mistake.advice
 
 
 ROWS = (

@@ -1,56 +1,64 @@
-"""These errors come from what torch, NumPy and Python have removed.
+"""Errors that come from what torch, NumPy and Python have removed.
 
-Most rows are derived from the tables that restore it.
+Most are known from the rules that restore it. The table here holds what no rule restores.
 """
 
 import functools
 import linecache
 import re
 import sys
-from typing import Optional, Union
+from typing import Iterator, Optional
 
-from ...legacy import install, numpy_rows, python_rows, torch_rows
-from ...legacy.rows import Behaviour, Name, Table
-from ...torch_api import remains, removed
-from .known import CauseAndFix, Crash, KnownError
+from ...core import settings
+from ...core.advice import Advice
+from ...legacy import install, rules
+from ...legacy.torch_names import ABSTRACT_DATASET
+from ...torch_api import tracebacks
+from .known import Crash, KnownError
 
 _LEGACY = "python -m ddp_compat --legacy, or set DDP_COMPAT_ENABLE=legacy"
+_WERE_UINT8 = "Up to torch 1.1 a comparison gave uint8, "
 
 
-def _removed(table: Table, row: Union[Name, Behaviour], crash: Crash) -> Optional[CauseAndFix]:
-    if isinstance(row, Behaviour):
-        called = " ".join(frame.f_code.co_name for frame in crash.frames)
-        quoted = crash.text.partition("Traceback")[2]  # of a loader's worker
-        if row.near and not re.search(row.near, f"{called} {crash.source_line} {quoted}"):
-            return None
-        if not row.paths:
-            return row.cause, row.fix
-    if table.patch in install.applied:
-        return f"{row.cause} {table.patch} is on, but does not cover this use.", row.fix
-    return row.cause, f"{row.fix} Or, to restore the old way, use {_LEGACY}."
+def rows() -> Iterator[KnownError]:
+    """Yield the known errors. Rules import their library, so only those of a loaded one count."""
+    yield from _AHEAD_OF_THE_RULES
+    for patch, (library, _) in rules.FAMILIES.items():
+        for rule in rules.rules_of(patch) if library in sys.modules else ():
+            yield KnownError(rule.kind, rule.error, functools.partial(_of_rule, patch, rule), patch)
+    yield from _NOT_RESTORED
 
 
-def _fft_as_function(crash: Crash) -> Optional[CauseAndFix]:
-    if not re.search(r"\btorch\.fft\(", crash.source_line + crash.text):
+def _of_rule(patch: str, rule: rules.Rule, crash: Crash) -> Optional[Advice]:
+    called = " ".join(frame.f_code.co_name for frame in crash.frames)
+    quoted = crash.text.partition("Traceback")[2]  # of a loader's worker
+    if not re.search(rule.near, f"{called} {crash.source_line} {quoted}"):
         return None
-    return _removed(torch_rows.TABLE, torch_rows.FFT_AS_FUNCTION, crash)
+    cause, fix = rule.advice
+    if patch not in install.applied:
+        return Advice(cause, f"{fix} Or, to restore the old way, use {_LEGACY}.")
+    if rule.source and settings.strict():
+        return Advice(f"{cause} In strict mode {patch} does not restore it.", fix)
+    return Advice(f"{cause} {patch} is on, but does not cover this use.", fix)
 
 
-def _async_keyword(crash: Crash) -> Optional[CauseAndFix]:
+def _async_keyword(crash: Crash) -> Optional[Advice]:
     if not re.search(r"\basync\s*=", getattr(crash.error, "text", None) or ""):
         return None
-    return "async has been a reserved word since Python 3.7.", "Write non_blocking= for async=."
+    return Advice(
+        "async has been a reserved word since Python 3.7.", "Write non_blocking= for async=."
+    )
 
 
-def _abstract_dataset(crash: Crash) -> Optional[CauseAndFix]:
+def _abstract_dataset(crash: Crash) -> Optional[Advice]:
     dataset = getattr(sys.modules.get("torch.utils.data"), "IterableDataset", None)
     names = [cls.__name__ for cls in dataset.__subclasses__()] if dataset else []
     if "__iter__" in crash.text or not any(f"class {name} " in crash.text for name in names):
         return None
-    return _removed(torch_rows.TABLE, torch_rows.ABSTRACT_DATASET, crash)
+    return _of_rule("legacy-torch", ABSTRACT_DATASET, crash)
 
 
-def _divided_index(crash: Crash) -> Optional[CauseAndFix]:
+def _divided_index(crash: Crash) -> Optional[Advice]:
     """Explain a float index if the failing line, or what it names, holds a plain division."""
     if crash.line is None:
         return None
@@ -60,23 +68,23 @@ def _divided_index(crash: Crash) -> Optional[CauseAndFix]:
     )
     if not re.search("[^/]/[^/]", line) and not set(divided) & set(re.findall(r"\w+", line)):
         return None
-    return (
+    return Advice(
         "This index holds floats, and comes after a division. Up to torch 1.5, / on integer tensors"
         " gave integers. That is not restored, because today it is legal and means something else.",
         "Write // for /.",
     )
 
 
-def _needs_pickle(crash: Crash) -> Optional[CauseAndFix]:
-    if any(map(removed.is_explicitly_safe_load, crash.frames)):
+def _needs_pickle(crash: Crash) -> Optional[Advice]:
+    if tracebacks.asked_for_safe_load(crash.frames):
         return None
     cause = "This file holds more than weights, which torch.load has refused since torch 2.6."
-    if remains.NOT_A_ZIP in crash.text:
-        path = remains.path_being_loaded(crash.frames)
-        if path is not None and not remains.has_old_format(path):
+    if tracebacks.NOT_A_ZIP in crash.text:
+        path = tracebacks.path_being_loaded(crash.frames)
+        if path is not None and not tracebacks.has_old_format(path):
             return None  # it is damaged, or still being written
         cause = "This file has the format of torch 1.5 and earlier, which torch.load now refuses."
-    return (
+    return Advice(
         cause,
         "Unpickling a file lets it run any code. If you trust every file that this job loads, use"
         " python -m ddp_compat --enable trust-checkpoints, which --legacy does not include. Or pass"
@@ -84,7 +92,11 @@ def _needs_pickle(crash: Crash) -> Optional[CauseAndFix]:
     )
 
 
-ROWS = (
+def _behaviour(library: str, pattern: str, cause: str, fix: str) -> KnownError:
+    return KnownError("removed-behaviour", pattern, Advice(cause, fix), f"legacy-{library}")
+
+
+_AHEAD_OF_THE_RULES = (
     KnownError(
         "checkpoint-needs-pickle",
         r"Weights only load failed|Cannot use ``weights_only=True`` with",
@@ -94,18 +106,20 @@ ROWS = (
     KnownError(
         "torch-six",
         r"No module named 'torch\._six'|from 'torch\._six'|'torch' has no attribute '_six'",
-        ("torch._six has been removed.", f"Use Python's own names, or use {_LEGACY}."),
+        Advice(
+            "torch._six has been removed.",
+            "Use Python's own names. old-torch supplies it, unless it is off or strict mode is on.",
+        ),
         "old-torch",
     ),
     KnownError(
         "removed-keyword",
         r"^TypeError: (\w+LR|\w+Plateau|\w+Restarts)\.__init__\(\) got an unexpected .* 'verbose'",
-        ("torch's schedulers no longer take verbose.", "Leave it out: it changed no result."),
+        Advice("torch's schedulers no longer take verbose.", "Leave it out: it changed no result."),
         "old-torch",
     ),
-    KnownError("removed-name", "'module' object is not callable", _fft_as_function, "legacy-torch"),
     KnownError(
-        "removed-behaviour", torch_rows.ABSTRACT_DATASET.error, _abstract_dataset, "legacy-torch"
+        "removed-behaviour", "instantiate abstract class", _abstract_dataset, "legacy-torch"
     ),
     KnownError(
         "removed-behaviour",
@@ -113,17 +127,84 @@ ROWS = (
         _divided_index,
         "legacy-torch",
     ),
-    KnownError(
-        "removed-behaviour",
-        torch_rows.SCHEDULER_BASE.error,
-        functools.partial(_removed, torch_rows.TABLE, torch_rows.SCHEDULER_BASE),
-        "legacy-torch",
-    ),
     KnownError("removed-behaviour", "^SyntaxError", _async_keyword, "legacy-python"),
-    *(
-        KnownError(kind, row.error, functools.partial(_removed, table, row), table.patch)
-        for table in (torch_rows.TABLE, numpy_rows.TABLE, python_rows.TABLE)
-        for kind, rows in (("removed-name", table.names), ("removed-behaviour", table.behaviours))
-        for row in rows
+)
+
+_NOT_RESTORED = (
+    _behaviour(
+        "torch",
+        "Subtraction, the `-` operator, with a bool|Negation, the `-` operator, on a bool tensor",
+        _WERE_UINT8 + "in which 0 - 1 is 255. What the script means is not certain.",
+        "Write ~mask to invert it, or convert it with mask.float().",
+    ),
+    _behaviour(
+        "torch",
+        r"result type (Float|Double|Half) can't be cast to the desired output type"
+        r" (Long|Int|Short|Byte|Char|long|int|short|(un)?signed char|__int64)",
+        "An integer tensor is changed in place by a division or a float. Old releases of torch"
+        " truncated without a word, and what the script means is not certain.",
+        "Write x //= n to keep integers, or x = x / n to get floats.",
+    ),
+    _behaviour(
+        "torch",
+        r"expected TensorOptions\(dtype=unsigned char.*\(got TensorOptions\(dtype=bool",
+        _WERE_UINT8 + "which ByteTensor took.",
+        "Use mask.byte().",
+    ),
+    _behaviour(
+        "torch",
+        r"_conv_forward\(\) missing 1 required positional argument: 'bias'",
+        "This private method has gained a parameter.",
+        "Pass self.bias after the weight.",
+    ),
+    _behaviour(
+        "torch",
+        r"_output_padding\(\) missing 1 required positional argument: 'num_spatial_dims'",
+        "This private method has gained a parameter.",
+        "Pass the number of spatial dimensions after the kernel size.",
+    ),
+    _behaviour(
+        "torch",
+        r"No module named 'torch\.tensor'",
+        "The module torch.tensor has been removed.",
+        "Import Tensor from torch.",
+    ),
+    _behaviour(
+        "numpy",
+        r"'numpy\.ndarray' object has no attribute '(tostring|ptp|itemset|newbyteorder)'"
+        r"|`(ptp|itemset|newbyteorder)` was removed from the ndarray class",
+        "NumPy 2 has removed this method.",
+        "Use a.tobytes(), numpy.ptp(a), a[i] = x or a.view(a.dtype.newbyteorder()), or install"
+        " numpy<2.",
+    ),
+    _behaviour(
+        "numpy",
+        r"only 0-dimensional arrays can be converted to Python scalars",
+        "float() and int() need an array of no dimensions. They used to take any of one element.",
+        "If it has one element, use .item().",
+    ),
+    _behaviour(
+        "numpy",
+        r"OverflowError: Python integer -?\d+ out of bounds for u?int\d+",
+        "Before NumPy 2, this number wrapped round or widened the array's type.",
+        "Convert the array with .astype(int) first, or install numpy<2.",
+    ),
+    _behaviour(
+        "python",
+        r"invalid mode: '\w?U\w?'",
+        "Python 3.11 has removed the mode U of open, which changed nothing.",
+        "Leave the U out.",
+    ),
+    _behaviour(
+        "python",
+        r"No module named 'distutils'",
+        "Python 3.12 has removed distutils.",
+        "Install setuptools, which supplies it.",
+    ),
+    _behaviour(
+        "python",
+        r"No module named 'pkg_resources'",
+        "pkg_resources was a part of setuptools, which has dropped it or is not installed.",
+        'Install "setuptools<81".',
     ),
 )

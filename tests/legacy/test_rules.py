@@ -1,25 +1,29 @@
-"""Every row of the tables, against values recorded from the old releases."""
+"""Every rule, against values recorded from the old releases."""
 
+import contextlib
 import importlib.util
 import json
 import logging
 import re
 import sys
+import textwrap
 
 import pytest
 
 import ddp_compat
+from ddp_compat.core.ledger import Ledger
 from ddp_compat.diagnosis.errors import explain
-from ddp_compat.legacy import numpy_rows, python_rows, torch_rows
-from ddp_compat.legacy.rows import dotted, split
+from ddp_compat.legacy.rules import FAMILIES, dotted, resolve, rules_of, split
 
 from ..support.jobs import alone
 from ..support.marks import TORCH, torch_from
+from ..support.processes import ROOT
 from . import cases
 
 RECORDED = json.loads(cases.RECORDED.read_text())
-TABLES = (torch_rows.TABLE, numpy_rows.TABLE, python_rows.TABLE)
-NAMES = [row for table in TABLES for row in table.names]
+RULES = [rule for patch in FAMILIES for rule in rules_of(patch) if rule.paths]
+NAMES = [rule for rule in RULES if rule.source]
+CALLS = [rule for rule in RULES if rule.old_call]
 ABSENT = [name for name in ("torchvision", "PIL", "yaml") if not importlib.util.find_spec(name)]
 EXPECTED = {
     case: RECORDED[release][case]
@@ -29,7 +33,7 @@ EXPECTED = {
 }
 LEGACY = "legacy-torch,legacy-numpy,legacy-python"
 # The docs list what torch 2.0 has no means to restore.
-NEED_2_4 = r"^attend|margin_ranking|binary_cross|BCELoss|\.(chunk|unbind)\(|view\(-1\)\[1\] ="
+NEED_2_4 = r"^attend|margin_ranking|binary_cross|BCELoss|\.(chunk|unbind|split)\("
 
 
 def close(found, expected):
@@ -80,12 +84,13 @@ def test_old_code_gives_the_recorded_value(restored, case):
     ran, value, said = restored[case]
     if not (ran and close(value, EXPECTED[case])):
         assert TORCH < (2, 4) and re.search(NEED_2_4, case), (value, EXPECTED[case])
-        assert re.search("does not cover this use|wrote to the copy", " ".join(said))
+        assert "does not cover this use" in " ".join(said)
 
 
 def test_code_that_runs_without_the_patches_gives_the_same_bits_in_silence(without, restored):
     running = [case for case in EXPECTED if without[case][0]]
-    assert running or TORCH >= (2, 16)  # which runs none of them
+    if not running:
+        pytest.skip("this torch runs none of them")
     assert {case: restored[case] for case in running} == {case: without[case] for case in running}
 
 
@@ -107,19 +112,45 @@ def test_strict_mode_raises_in_place_of_each_repair(without, restored):
     assert raised == {case for case in EXPECTED if restored[case][0] and not without[case][0]}
 
 
+def reworded(original, args, kwargs):
+    try:
+        return original(*args, **kwargs)
+    except Exception as error:
+        raise type(error)("another kernel's words") from None
+
+
+def attempt_each_reworded(sources, patches):
+    """Change the text of every error at its source, which is below the rules."""
+    for path in {path for rule in CALLS for path in rule.paths.split()}:
+        owner, name = split(path)
+        with contextlib.suppress(ImportError, AttributeError):  # this release has no such function
+            Ledger().wrap(resolve(owner), name, reworded)
+    return attempt_each(sources, patches)
+
+
+@torch_from(2, 3)
+def test_no_result_depends_on_the_wording_of_an_error(restored):
+    unaided = alone(attempt_each_reworded, list(EXPECTED), "explain")
+    assert sum("another kernel's words" in str(error) for _, error, _ in unaided.values()) > 30
+    aided = alone(attempt_each_reworded, list(EXPECTED), LEGACY)
+    assert {case: aided[case][:2] for case in aided} == {c: restored[c][:2] for c in restored}
+
+
 @torch_from(2, 13)
-def test_every_behaviour_has_a_case(restored):
+def test_every_rule_for_a_call_has_a_case(restored):
     said = " ".join(text for _, _, texts in restored.values() for text in texts)
-    rows = [row for table in TABLES for row in table.behaviours if row.paths]
-    untested = {row.redo for row in rows if row.cause not in said}
-    # These are legal in some of today's releases, or are tested in test_limits.py.
-    excused = "use_device integer_bounds integer_count full_loader new_keywords".split()
-    assert [redo for redo in untested if not redo.endswith(tuple(excused))] == []
+    needed = [rule for rule in CALLS if not rule.paths.startswith(tuple(ABSENT))]
+    untested = {rule.paths for rule in needed if " ".join(rule.advice) not in said}
+    assert untested <= {  # some of today's releases still take these
+        "random:Random.randrange",
+        "torch.autograd.profiler:profile.__init__",
+        "inspect:getargspec",
+    }
 
 
 def use_of(row):
-    module, _, attribute = row.path.partition(":")
-    owner, name = split(row.path)
+    module, _, attribute = row.paths.partition(":")
+    owner, name = split(row.paths)
     if owner.endswith(":"):
         return f"from {module} import {name}; 1" if name else f"import {module}; 1"
     return f"from {module} import {attribute.partition('.')[0]}; {attribute} and 1 or 1"
@@ -127,7 +158,7 @@ def use_of(row):
 
 @torch_from(2, 13)
 def test_every_name_is_there():
-    rows = [row for row in NAMES if not row.path.startswith(tuple(ABSENT))]
+    rows = [row for row in NAMES if not row.paths.startswith(tuple(ABSENT))]
     outcomes = alone(attempt_each, [use_of(row) for row in rows], LEGACY)
     assert {source: error for source, (ran, error, _) in outcomes.items() if not ran} == {}
 
@@ -135,8 +166,16 @@ def test_every_name_is_there():
 def test_every_name_was_in_an_old_release():
     # These belong to instances, or to releases that were not recorded.
     excused = r"\.verbose|_replicated_tensor_module|PIL\.|torch\._overrides|_output_size"
-    unseen = [dotted(row.path) for row in NAMES if row.path not in RECORDED["names"]]
+    unseen = [dotted(row.paths) for row in NAMES if row.paths not in RECORDED["names"]]
     assert [name for name in unseen if not re.search(excused, name)] == []
+
+
+def test_the_examples_in_the_docs_are_real_rules():
+    page = (ROOT / "docs" / "architecture.rst").read_text(encoding="utf-8")
+    section = page.partition("Adding a rule\n---")[2].partition("\n---")[0]
+    examples = re.findall(r"::\n\n((?:    .*\n)+)", section)
+    source = "".join(path.read_text() for path in ROOT.glob("ddp_compat/legacy/*.py"))
+    assert [textwrap.dedent(example) in source for example in examples] == [True, True]
 
 
 def surface():

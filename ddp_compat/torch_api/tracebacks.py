@@ -127,6 +127,12 @@ def path_being_loaded(frames: Frames) -> Any:
     return path if isinstance(path, (str, os.PathLike)) and os.path.isfile(path) else None
 
 
+def asked_for_safe_load(frames: Frames) -> bool:
+    """Return whether the ``torch.load`` that raised was given ``weights_only``."""
+    given = _variables(frames, "torch.serialization", "load") or {}
+    return given.get("weights_only_not_set") is False
+
+
 def has_old_format(path: Any) -> bool:
     """Return whether the file begins as a bare pickle, as checkpoints did before torch 1.6."""
     with open(path, "rb") as file:

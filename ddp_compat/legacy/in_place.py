@@ -1,0 +1,126 @@
+"""Rules for views, and for writes in place."""
+
+import math
+import numbers
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..core.arguments import Call
+from ..core.callsite import PACKAGE, SCRIPT, Line, user_line
+from ..core.findings import RAISED, Finding, as_error
+from ..torch_api import views
+from .rules import OldCall, methods, methods_and_functions, refused
+
+_WRITES = methods("__iadd__ __isub__ __imul__ __itruediv__ fill_ masked_fill_ clamp_")
+_WRITING = r"[-+*/]=|\] *=|fill_\(|clamp_\("
+_NOT_TORCH = (SCRIPT, PACKAGE)  # torch tries such calls to see whether they raise
+
+
+@refused(
+    methods("view view_as"),
+    "Use .reshape(), or call .contiguous() first.",
+    r"view size is not compatible with input tensor's size and stride",
+    callers=_NOT_TORCH,
+)
+def view(original: Call, input: Any, *shape: Any, **options: Any) -> OldCall:
+    """The tensor is not contiguous. Before torch 1.5, the results of most operations were."""
+    if input.is_contiguous() or not views.CAN_WATCH_COPIES or not _was_contiguous(input):
+        return None
+    from ..torch_api.copied_view import stand_in_for_view
+
+    copy = original(input.contiguous(), *shape, **options)
+    if copy.dtype is not input.dtype:
+        return None
+    return partial(stand_in_for_view, input, copy, partial(_copy_would_show, user_line()))
+
+
+def _was_contiguous(tensor: Any) -> bool:
+    """Return whether it is a whole result, or rows of one. A transpose could never be viewed."""
+    whole, dims = views.base(tensor), tensor.dim()
+    return whole is None or (
+        not whole.is_contiguous()
+        and tensor.stride() == whole.stride()[-dims:]
+        and tensor.shape[1:] == whole.shape[-dims:][1:]
+    )
+
+
+def _copy_would_show(line: Line, use: str) -> Exception:
+    cause = f"This .view() had to copy a tensor that is not contiguous, and then {use}."
+    fix = "Call .contiguous() where the tensor is made, or use .reshape() if a copy will do."
+    return as_error(Finding.here("legacy-torch", "view-was-copied", cause, fix, RAISED, at=line))
+
+
+@refused(
+    methods_and_functions("clamp_ clip_ clamp_min_ clamp_max_"),
+    "Convert the bounds with int().",
+    r"result type (Float|Double|Half) can't be cast to the desired output type",
+    near=r"\b(clamp|clip)\w*_\(",
+    hot=True,
+)
+def clamp_integers(original: Call, input: Any, *bounds: Any, **named: Any) -> OldCall:
+    """An integer tensor is clamped in place by a float, which old releases of torch truncated."""
+    if input.is_floating_point():
+        return None
+    given = [bound for bound in (*bounds, *named.values()) if bound is not None]
+    if any(getattr(bound, "ndim", 0) for bound in given):  # they could only be scalars
+        return None
+    values = [bound.item() if hasattr(bound, "item") else bound for bound in given]
+    if all(isinstance(v, numbers.Integral) for v in values) or not all(map(math.isfinite, values)):
+        return None
+    return partial(original, input, *map(_cut, bounds), **{k: _cut(v) for k, v in named.items()})
+
+
+def _cut(bound: Any) -> Any:
+    return None if bound is None else int(bound)
+
+
+def _without_grad(original: Call, target: Any, *values: Any, **options: Any) -> OldCall:
+    """Write constants to a part of a parameter. A value with a gradient could mean anything."""
+    whole = target if views.base(target) is None else views.base(target)
+    if not (torch.is_grad_enabled() and whole.is_leaf and whole.requires_grad):
+        return None
+    for value in (*values, *options.values()):
+        # In x[i] += 1, Python assigns the changed part to itself.
+        if getattr(value, "requires_grad", False) and views.base(value) is not whole:
+            return None
+    return partial(torch.no_grad()(original), target, *values, **options)
+
+
+_on_a_parameter = partial(
+    refused,
+    fix="Do it under torch.no_grad().",
+    error=r"a view of a leaf Variable that requires grad is being used in an in-place",
+    near=_WRITING,
+    callers=_NOT_TORCH,
+)
+
+
+@_on_a_parameter(_WRITES)
+def write_to_view_of_parameter(original: Call, input: Any, *values: Any, **options: Any) -> OldCall:
+    """Up to torch 1.7 a script could write to a part of a parameter while autograd was on."""
+    return None if views.base(input) is None else _without_grad(original, input, *values, **options)
+
+
+@_on_a_parameter(methods("__setitem__"))
+def assign_to_parameter(original: Call, input: Any, index: Any, value: Any) -> OldCall:
+    """Up to torch 1.7 a script could write to a part of a parameter while autograd was on."""
+    return _without_grad(original, input, index, value)
+
+
+@refused(
+    _WRITES + methods("__setitem__ sigmoid_ tanh_ relu_"),
+    "Write x = x * y for x *= y, or call .clone() first.",
+    r"Output \d+ of (Split|Unbind)\w* is a view and is being modified inplace",
+    near=_WRITING + r"|\.(sigmoid|tanh|relu)_\(",
+    callers=_NOT_TORCH,
+)
+def write_to_chunk(original: Call, input: Any, *values: Any, **options: Any) -> OldCall:
+    """Old releases of torch let a script write to the results of chunk, split and unbind."""
+
+    def write() -> Any:
+        views.free_chunks(input)
+        return original(input, *values, **options)
+
+    return write if views.is_chunk(input) else None

@@ -1,0 +1,98 @@
+"""The names that NumPy has removed. They come from comparing NumPy 1.19 and 1.24 with 2.4."""
+
+import importlib
+from typing import Any
+
+from ..core.arguments import Call
+from .rules import moved, name
+
+numpy: Any = importlib.import_module("numpy")  # not a dependency, so its types may be absent
+
+_RENAMED = """
+    float_=float64 complex_=complex128 cfloat=complex128 singlecomplex=complex64
+    longfloat=longdouble longcomplex=clongdouble clongfloat=clongdouble
+    string_=bytes_ bytes0=bytes_ unicode_=str_ str0=str_ bool8=bool_ int0=intp uint0=uintp
+    object0=object_ void0=void Inf=inf Infinity=inf infty=inf PINF=inf NaN=nan NAN=nan
+    alltrue=all sometrue=any product=prod cumproduct=cumprod round_=round trapz=trapezoid
+    mat=asmatrix row_stack=vstack typeDict=sctypeDict
+"""
+_WRITTEN_OUT = {
+    "NINF": "-numpy.inf",
+    "PZERO": "0.0",
+    "NZERO": "-0.0",
+    "asscalar": "a.item()",
+    "alen": "len(a)",
+    "asfarray": "numpy.asarray(a, dtype=float)",
+    "in1d": "numpy.isin(a, b).ravel()",
+    "msort": "numpy.sort(a, axis=0)",
+    "issubclass_": "issubclass",
+    "sctypes": "the scalar types by name",
+    "cast": "numpy.asarray(a, dtype)",
+}
+_PRIVATE_NOW = """
+    arraypad arraysetops function_base histograms index_tricks nanfunctions polynomial shape_base
+    twodim_base type_check ufunclike utils
+"""
+
+RULES = [
+    *moved("numpy", "builtins", "bool int float complex object str long=int unicode=str"),
+    *moved("numpy", "numpy", _RENAMED),
+    *moved("numpy", "numpy.exceptions", "AxisError ComplexWarning RankWarning TooHardError"),
+    *moved("numpy", "numpy.exceptions", "VisibleDeprecationWarning ModuleDeprecationWarning"),
+    *moved("numpy", "numpy.char", "chararray compare_chararrays"),
+    *moved("numpy", "numpy.lib.npyio", "DataSource"),
+    *moved("numpy.lib", "numpy", "pad"),
+    *(name(f"numpy:{n}", f"{n}:", f"Import {n}.") for n in ("math", "warnings")),
+    *(name(f"numpy:{n}", f".numpy_names:{n}", f"Use {new}.") for n, new in _WRITTEN_OUT.items()),
+    *(
+        name(f"numpy.lib.{n}:", f"numpy.lib._{n}_impl:", "Import from numpy itself.")
+        for n in _PRIVATE_NOW.split()
+    ),
+]
+
+NINF, PZERO, NZERO = float("-inf"), 0.0, -0.0
+sctypes = {
+    "int": [numpy.int8, numpy.int16, numpy.int32, numpy.int64],
+    "uint": [numpy.uint8, numpy.uint16, numpy.uint32, numpy.uint64],
+    "float": [numpy.float16, numpy.float32, numpy.float64, numpy.longdouble],
+    "complex": [numpy.complex64, numpy.complex128, numpy.clongdouble],
+    "others": [bool, object, bytes, str, numpy.void],
+}
+
+
+class _Casts:
+    def __getitem__(self, dtype: Any) -> Call:
+        return lambda values: numpy.asarray(values).astype(dtype)
+
+
+cast = _Casts()
+
+
+def asscalar(a: Any) -> Any:
+    """Return the only element."""
+    return a.item()
+
+
+def alen(a: Any) -> int:
+    """Return the length, which for a scalar is 1."""
+    return len(a if isinstance(a, (list, tuple, str, dict)) else numpy.atleast_1d(a))
+
+
+def asfarray(a: Any, dtype: Any = float) -> Any:
+    """Return an array of this type if it is a floating one, and else of float64."""
+    return numpy.asarray(a, dtype if numpy.issubdtype(dtype, numpy.inexact) else float)
+
+
+def in1d(ar1: Any, ar2: Any, *args: Any, **kwargs: Any) -> Any:
+    """Return a flat mask of the elements that are in ``ar2``."""
+    return numpy.isin(ar1, ar2, *args, **kwargs).ravel()
+
+
+def msort(a: Any) -> Any:
+    """Sort along the first axis."""
+    return numpy.sort(a, axis=0)
+
+
+def issubclass_(arg1: Any, arg2: Any) -> bool:
+    """Answer as ``issubclass``, but with False for what is not a class."""
+    return isinstance(arg1, type) and issubclass(arg1, arg2)

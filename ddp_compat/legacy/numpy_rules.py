@@ -1,0 +1,88 @@
+"""Rules for calls that NumPy has come to refuse. Installed packages get today's answers."""
+
+from functools import partial
+from typing import Any
+
+from ..core.arguments import Call
+from ..core.callsite import SCRIPT
+from .numpy_names import numpy
+from .rules import OldCall, refused, renamed
+
+_refused = partial(refused, callers=(SCRIPT,))
+_QUANTILES = "numpy:percentile numpy:quantile numpy:nanpercentile numpy:nanquantile"
+
+RULES = [
+    renamed(_QUANTILES, interpolation="method")._replace(callers=(SCRIPT,)),
+    renamed("numpy:reshape", newshape="shape")._replace(callers=(SCRIPT,)),
+]
+
+
+@_refused(
+    "numpy:array numpy:asarray",
+    "If it is meant, pass dtype=object.",
+    r"The requested array has an inhomogeneous shape",
+)
+def ragged(original: Call, rows: Any, dtype: Any = None, **options: Any) -> OldCall:
+    """The rows differ in length. Up to NumPy 1.23 that gave an array of objects."""
+    if dtype is not None:
+        return None
+    options.pop("copy", None)  # rows like these are always copied
+    objects = original(rows, object, **options)
+    is_ragged = any(
+        not isinstance(each, (str, bytes)) and numpy.iterable(each) for each in objects.flat
+    )
+    return (lambda: objects) if is_ragged else None
+
+
+@_refused("numpy:array", "Use numpy.asarray.", r"Unable to avoid copy while creating an array")
+def copy_if_needed(original: Call, *args: Any, copy: Any = True, **options: Any) -> OldCall:
+    """Before NumPy 2, copy=False made a copy where one was needed."""
+    if copy or copy is None:
+        return None
+    array = original(*args, copy=None, **options)
+    return lambda: array
+
+
+@_refused(
+    "numpy:fromstring",
+    "Use numpy.frombuffer(...).copy().",
+    r"The binary mode of fromstring is removed",
+)
+def fromstring(
+    original: Call, string: Any, dtype: Any = float, count: int = -1, sep: str = ""
+) -> OldCall:
+    """numpy.fromstring used to read binary data."""
+    data = string.encode() if isinstance(string, str) else string
+    return None if sep else lambda: numpy.frombuffer(data, dtype, count).copy()
+
+
+@_refused(
+    "numpy:stack numpy:vstack numpy:hstack numpy:dstack numpy:column_stack",
+    "Pass a list.",
+    r"arrays to stack must be passed as a .sequence",
+)
+def stack(original: Call, arrays: Any, *rest: Any, **options: Any) -> OldCall:
+    """NumPy used to stack the items of a generator."""
+    if hasattr(arrays, "__getitem__") or not hasattr(arrays, "__iter__") or _stacks_generators():
+        return None
+    return lambda: original(list(arrays), *rest, **options)
+
+
+def _stacks_generators() -> bool:
+    """Such a NumPy has used the generator up, and its error is about something else."""
+    return bool(numpy.lib.NumpyVersion(numpy.__version__) < "1.25.0")
+
+
+@_refused(
+    "numpy:linspace",
+    "Convert it with int().",
+    r"float(32|64)?'>? (object )?cannot be (safely )?interpreted as an integer",
+    near="linspace",
+)
+def linspace(
+    original: Call, start: Any, stop: Any, num: Any = 50, *rest: Any, **more: Any
+) -> OldCall:
+    """Up to NumPy 1.17 linspace took a float as its number of samples."""
+    if not isinstance(num, (float, numpy.floating)):
+        return None
+    return partial(original, start, stop, int(num), *rest, **more)

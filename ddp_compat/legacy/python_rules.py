@@ -1,0 +1,136 @@
+"""Rules for the standard library since Python 3.6, Pillow and PyYAML."""
+
+import collections.abc
+import inspect
+import numbers
+import sys
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..core.arguments import Call, by_name
+from .rules import OldCall, moved, name, refused
+
+_ABCS = """
+    AsyncGenerator AsyncIterable AsyncIterator Awaitable Callable Collection Container Coroutine
+    Generator Hashable ItemsView Iterable Iterator KeysView Mapping MappingView MutableMapping
+    MutableSequence MutableSet Reversible Sequence Set Sized ValuesView
+"""
+
+RULES = [
+    *moved("collections", "collections.abc", _ABCS),
+    name("inspect:getargspec", ".python_rules:getargspec", "Use inspect.getfullargspec."),
+    name("inspect:ArgSpec", ".python_rules:ArgSpec", "Use inspect.FullArgSpec."),
+    name("fractions:gcd", ".python_rules:gcd", "Use math.gcd, whose result is never negative."),
+    name("time:clock", ".python_rules:clock", "Use time.perf_counter or time.process_time."),
+    *moved("base64", "base64", "encodestring=encodebytes decodestring=decodebytes"),
+    name("threading:Thread.isAlive", "threading:Thread.is_alive"),
+    name("configparser:SafeConfigParser", "configparser:ConfigParser"),
+    name("configparser:RawConfigParser.readfp", "configparser:RawConfigParser.read_file"),
+    name("imp:", ".imp_module:", "Use importlib."),
+    *moved("PIL.Image", "PIL.Image", "ANTIALIAS=LANCZOS LINEAR=BILINEAR CUBIC=BICUBIC"),
+]
+
+clock = time.perf_counter if sys.platform == "win32" else time.process_time
+
+
+class ArgSpec(NamedTuple):
+    args: Any
+    varargs: Any
+    keywords: Any
+    defaults: Any
+
+
+def getargspec(func: Any) -> ArgSpec:
+    """Describe the parameters. Annotations, which torch's functions have gained, are ignored."""
+    return ArgSpec(*inspect.getfullargspec(func)[:4])
+
+
+def gcd(a: Any, b: Any) -> Any:
+    """Return the greatest common divisor, with the sign of ``b`` unless that is zero."""
+    return gcd(b, a % b) if b else a
+
+
+@refused("random:Random.sample", "Pass sorted(population).", r"Population must be a sequence")
+def sample(original: Call, self: Any, population: Any, k: int) -> OldCall:
+    """Up to Python 3.10 random.sample took a set, or the keys of a dict."""
+    is_set = isinstance(population, collections.abc.Set)
+    return partial(original, self, tuple(population), k) if is_set else None
+
+
+@refused(
+    "random:Random.seed",
+    "Convert the seed with int() or hash().",
+    r"The only supported seed types are",
+)
+def seed(original: Call, self: Any, a: Any = None, version: int = 2) -> OldCall:
+    """Up to Python 3.10 random.seed took anything that has a hash."""
+    if a is None or isinstance(a, (int, float, str, bytes, bytearray)):
+        return None
+    return partial(original, self, hash(a) % (2 * sys.maxsize + 2), version)  # read as unsigned
+
+
+@refused(
+    "random:Random.shuffle",
+    "Use random.Random(seed).shuffle(x).",
+    r"shuffle\(\) (takes 2 positional arguments but 3|got an unexpected .* 'random')",
+)
+def shuffle(original: Call, self: Any, x: Any, random: Any) -> OldCall:
+    """Up to Python 3.10 random.shuffle took its source of randomness as an argument."""
+
+    def swap_each() -> None:
+        for last in range(len(x) - 1, 0, -1):
+            other = int(random() * (last + 1))
+            x[last], x[other] = x[other], x[last]
+
+    if by_name(original, (self, x, random), {}) is not None:
+        return None
+    return partial(original, self, x) if random is None else swap_each
+
+
+@refused(
+    "random:Random.randrange",
+    "Convert the bounds with int().",
+    r"float(32|64)?' object cannot be interpreted as an integer",
+    near="randrange|randint",
+)
+def randrange(original: Call, self: Any, *bounds: Any) -> OldCall:
+    """Up to Python 3.11 random.randint and random.randrange took floats without a fraction."""
+    if all(isinstance(each, numbers.Integral) for each in bounds) or any(b % 1 for b in bounds):
+        return None
+    return partial(original, self, *map(int, bounds))
+
+
+@refused(
+    "json:loads",
+    "Leave it out.",
+    r"__init__\(\) got an unexpected keyword argument 'encoding'",
+    near=r"\bloads\b",
+)
+def json_loads(original: Call, s: Any, *, encoding: Any, **options: Any) -> OldCall:
+    """Up to Python 3.8 json.loads took an encoding, and ignored it."""
+    return partial(original, s, **options) if sys.version_info >= (3, 9) else None
+
+
+@refused(
+    "yaml:load",
+    "Use yaml.safe_load, or pass Loader=yaml.FullLoader.",
+    r"\bload\(\) missing 1 required positional argument: 'Loader'",
+)
+def yaml_load(original: Call, stream: Any) -> OldCall:
+    """Before PyYAML 6, yaml.load used FullLoader unless told otherwise."""
+    needs_loader = by_name(original, (stream,), {}) is None
+    return partial(original, stream, sys.modules["yaml"].FullLoader) if needs_loader else None
+
+
+if sys.version_info < (3, 11):
+
+    @refused(
+        "inspect:getargspec",
+        "Use inspect.getfullargspec.",
+        r"Function has keyword-only parameters or annotations",
+    )
+    def annotated_function(original: Call, func: Any) -> OldCall:
+        """getargspec refuses annotations and keyword-only parameters, which torch has gained."""
+        found = inspect.getfullargspec(func)
+        return partial(getargspec, func) if found.annotations or found.kwonlyargs else None

@@ -1,0 +1,86 @@
+"""A copy that passes for a view while it is only read, and raises where it would not."""
+
+from typing import Any, Callable, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from .kernels import written_by
+
+_shares_memory = vars(torch._C)["_is_alias_of"]
+
+
+class _Origin(NamedTuple):
+    viewed: Tensor
+    version: int  # of ``viewed``, when the copy was made
+    memory: Tensor  # that of the copy, in the shape of ``viewed``
+    refusal: Callable[[str], Exception]
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def stand_in_for_view(viewed: Tensor, copy: Tensor, refusal: Callable[[str], Exception]) -> Tensor:
+    """Return a contiguous copy as a view. ``refusal`` makes the error for a use that it names."""
+    memory = copy.data.view(viewed.shape)
+    return _Copy.of(copy, _Origin(viewed.detach(), _version(viewed), memory, refusal))
+
+
+def _on_a_clone(name: str) -> Any:
+    return lambda self, *args, **kwargs: getattr(self.clone(), name)(*args, **kwargs)
+
+
+class _Copy(Tensor):
+    """Sees every operator, below autograd. Its own views are of this class, other results not."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    _plain: Tensor
+    _origin: _Origin
+
+    @classmethod
+    def of(cls, plain: Tensor, origin: _Origin) -> Tensor:
+        with torch.inference_mode(plain.is_inference()), torch.set_grad_enabled(True):
+            copy = plain.as_subclass(cls)
+        copy._plain, copy._origin = plain.data, origin
+        return copy
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        origins = []
+
+        def read(value: Any) -> Any:
+            if not isinstance(value, cls):
+                return value
+            origin = value._origin
+            if any(each is value for each in written_by(operator, args, kwargs or {})):
+                raise origin.refusal("the script wrote to the copy")
+            if operator.namespace == "c10d":  # whose operators do not say what they write to
+                raise origin.refusal("the script gave the copy to a collective")
+            if _version(origin.viewed) != origin.version:
+                raise origin.refusal("the tensor changed while the copy was still in use")
+            with torch.inference_mode(origin.memory.is_inference()):
+                origin.memory.copy_(origin.viewed)  # a write through .data leaves no other trace
+            origins.append(origin)
+            return value._plain
+
+        def watched(value: Any) -> Any:
+            for origin in origins if isinstance(value, Tensor) else ():
+                if _shares_memory(value, origin.memory):
+                    return cls.of(value, origin)
+            return value
+
+        return tree_map(watched, operator(*tree_map(read, args), **tree_map(read, kwargs or {})))
+
+    def numpy(self, *, force: bool = False) -> NoReturn:
+        raise self._origin.refusal("the script shared the copy with NumPy")
+
+    # torch refuses these for such a subclass, or would show it.
+    tolist, __reduce_ex__ = _on_a_clone("tolist"), _on_a_clone("__reduce_ex__")
+    __repr__, __format__ = _on_a_clone("__repr__"), _on_a_clone("__format__")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone().__deepcopy__(memo)
