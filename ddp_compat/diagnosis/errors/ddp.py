@@ -5,7 +5,6 @@ from typing import Any, List, Optional
 
 from ...core.advice import Advice
 from ...core.messages import some_of
-from ...ddp import module_prefix
 from ...torch_api import tracebacks
 from .known import Crash, KnownError
 
@@ -169,7 +168,11 @@ def _not_wrapped(crash: Crash) -> Optional[Advice]:
 
 def _prefixed_keys(crash: Crash) -> Optional[Advice]:
     loading = tracebacks.failed_state_dict(crash.frames)
-    renames = loading and module_prefix.renames(*loading)
+    if loading is None:
+        return None
+    from ...ddp import module_prefix  # it imports torch, which a crashed process may not have
+
+    renames = module_prefix.renames(*loading)
     if not renames:
         return None
     return Advice(
