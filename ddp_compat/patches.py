@@ -1,4 +1,4 @@
-"""This table is the index of the product. ``--status``, ``--help`` and the docs follow it.
+"""The table of patches. ``--status``, ``--help`` and the docs follow it.
 
 A hook's code loads only when its target does. Where patches wrap the same function, a later row
 runs outside an earlier one.

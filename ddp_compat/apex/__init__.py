@@ -1,1 +1,1 @@
-"""These patches repair an installed apex, or put the stand-in in its place."""
+"""Patches that repair an installed apex, or put the stand-in in its place."""

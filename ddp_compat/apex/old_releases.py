@@ -54,7 +54,7 @@ def repair_cast_cache(utils: Any, ledger: Ledger) -> None:
 
 
 class _Backend(types.SimpleNamespace):
-    """This takes the place of ``torch.nn.backends.backend``."""
+    """Takes the place of ``torch.nn.backends.backend``."""
 
     @property
     def FunctionBackend(self) -> type:

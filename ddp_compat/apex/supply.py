@@ -20,7 +20,7 @@ _REMOVED_BY_NVIDIA = ("fp16_utils", "parallel", "amp")
 
 
 class _Finder:
-    """This finds the stand-in's folders under apex's names."""
+    """Finds the stand-in's folders under apex's names."""
 
     def __init__(self, folders: Dict[str, str]) -> None:
         self._folders = folders

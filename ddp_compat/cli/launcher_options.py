@@ -5,7 +5,7 @@ from typing import Any, Dict, List, NoReturn, Optional, Tuple
 
 
 class UsageError(Exception):
-    """This is shown as one line, with exit status 2."""
+    """Shown as one line, with exit status 2."""
 
 
 def canonical(flag: str) -> str:

@@ -1,4 +1,4 @@
-"""This is the entry point of ``python -m ddp_compat`` and ``ddp-compat``."""
+"""The entry point of ``python -m ddp_compat`` and ``ddp-compat``."""
 
 import argparse
 import contextlib

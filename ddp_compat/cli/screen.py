@@ -14,7 +14,7 @@ _STRAGGLER_SECONDS = 10.0  # ranks that say it after that are listed in one more
 
 
 class Message:
-    """This is one finding on one stream, from any number of ranks."""
+    """One finding on one stream, from any number of ranks."""
 
     def __init__(self, note: Note) -> None:
         self._first = Finding(**note["finding"])
@@ -50,7 +50,7 @@ class Message:
 
 
 class Screen:
-    """This holds the messages in the order of their arrival."""
+    """Holds the messages in the order of their arrival."""
 
     def __init__(self) -> None:
         self.messages: Dict[str, Message] = {}

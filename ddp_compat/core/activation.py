@@ -16,7 +16,7 @@ FAILED = "failed"
 
 
 class Activation:
-    """This applies one patch. ``order`` is the patch's place in the table."""
+    """Applies one patch. ``order`` is the patch's place in the table."""
 
     def __init__(self, patch: Patch, order: int) -> None:
         self.patch = patch

@@ -1,4 +1,4 @@
-"""The engine switches the patches of a table on and off, by name or by group."""
+"""Switches the patches of a table on and off, by name or by group."""
 
 import sys
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class PatchStatus:
-    """This is one line of ``status()``."""
+    """One line of ``status()``."""
 
     def __init__(self, name: str, state: str, why: str) -> None:
         self.name, self.state, self.why = name, state, why

@@ -42,7 +42,7 @@ def send(kind: str, **fields: Any) -> bool:
 
 
 class Reader:
-    """This reads each note in a folder once."""
+    """Reads each note in a folder once."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder

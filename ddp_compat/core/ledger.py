@@ -19,7 +19,7 @@ MEANT_FOR_THE_USER = "_ddp_compat_finding"  # the attribute of an error that no 
 
 
 class Ledger:
-    """This records the changes of one hook. It is used once: ``undo`` closes it for good.
+    """Records the changes of one hook. It is used once: ``undo`` closes it for good.
 
     Wrappers of a ledger with a higher ``order`` run outside those of a lower one.
     ``fail`` is told of an error in ``contained`` code, and by default undoes the ledger.

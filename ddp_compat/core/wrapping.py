@@ -115,7 +115,7 @@ def _function_and_binding(owner: "Any", name: str) -> "Tuple[Call, Any]":
 
 
 class WrappedAttribute:
-    """This holds the replacement for one attribute, and the layers that patches have put in it."""
+    """Holds the replacement for one attribute, and the layers that patches have put in it."""
 
     @classmethod
     def all_for(cls, owner: "Any", name: str, also_in: "Sequence[Any]") -> "List[WrappedAttribute]":

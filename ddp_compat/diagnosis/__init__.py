@@ -1,1 +1,1 @@
-"""These patches explain what cannot be repaired: stalls, uncaught errors and legal mistakes."""
+"""Patches that explain what cannot be repaired: stalls, uncaught errors and legal mistakes."""

@@ -1,1 +1,1 @@
-"""These patches act at the start of a job: the local rank, clusters, the rendezvous, children."""
+"""Patches for the start of a job: the local rank, clusters, the rendezvous, children."""

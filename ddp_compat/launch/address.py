@@ -16,7 +16,7 @@ _VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 
 class Address(NamedTuple):
-    """This is a rank, the size of its world, and the place of the store."""
+    """A rank, the size of its world, and the place of the store."""
 
     rank: int
     world_size: int

@@ -30,7 +30,7 @@ _ANSWER_NO = """
 
 
 class NoDistributedSupport(RuntimeError, AttributeError):
-    """This is also what the missing name would have raised, for scripts that catch that."""
+    """Also what the missing name would have raised, for scripts that catch that."""
 
 
 def _no_support(name: str, outcome: str) -> Finding:

@@ -18,7 +18,7 @@ _TORCHS_PORT = 29500
 
 
 class Scheduler(NamedTuple):
-    """This is the command that starts tasks, and the names of its variables."""
+    """The command that starts tasks, and the names of its variables."""
 
     command: str
     rank: str

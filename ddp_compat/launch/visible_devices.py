@@ -1,4 +1,4 @@
-"""These are the variables that decide which GPUs a process sees."""
+"""The variables that decide which GPUs a process sees."""
 
 import os
 

@@ -36,7 +36,7 @@ def real_device_type(tensor: torch.Tensor) -> str:
 
 
 class Rules:
-    """This holds rules for one type of device. Before torch 1.12 it can hold none."""
+    """Holds rules for one type of device. Before torch 1.12 it can hold none."""
 
     def __init__(self, device_type: str) -> None:
         self._device_type, self._key = device_type, _KEYS.get(device_type)

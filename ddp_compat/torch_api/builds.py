@@ -1,4 +1,4 @@
-"""These conditions of hooks ask how torch was built. The table loads them, so they stay light."""
+"""What differs between builds of torch. The table loads this file, so it stays light."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""These functions know what ``torch.load`` accepts, and what ``load_state_dict`` reports."""
+"""What ``torch.load`` accepts, and what ``load_state_dict`` reports."""
 
 from typing import Any, Mapping, Set
 

@@ -1,4 +1,4 @@
-"""This file knows how torch starts CUDA. Nothing here starts it."""
+"""How torch starts CUDA. Nothing here starts it."""
 
 import os
 

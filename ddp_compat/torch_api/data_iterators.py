@@ -1,4 +1,4 @@
-"""These are the classes of a data loader's iterators."""
+"""The classes of a data loader's iterators."""
 
 from typing import List
 

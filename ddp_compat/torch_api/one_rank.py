@@ -1,4 +1,4 @@
-"""These are the places where torch must be told that a process is the only rank."""
+"""The places where torch must be told that a process is the only rank."""
 
 import sys
 from typing import Any, Callable

@@ -1,4 +1,4 @@
-"""This is the API of NVIDIA's apex, written afresh on native torch (1.10 and later).
+"""The API of NVIDIA's apex, written afresh on native torch (1.10 and later).
 
 These files are loaded under the name ``apex``, so that specs and pickles carry apex's names.
 They import each other relatively, and the rest of ddp_compat absolutely. Modules that scripts

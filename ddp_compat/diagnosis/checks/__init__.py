@@ -1,1 +1,1 @@
-"""These checks warn of mistakes that are legal, and so may be meant. They change nothing."""
+"""Checks that warn of mistakes that are legal, and so may be meant. They change nothing."""

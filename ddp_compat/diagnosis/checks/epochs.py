@@ -28,7 +28,7 @@ def _sampler_with_epoch(loader: Any) -> Any:
 
 
 class _Pass:
-    """This is one pass over a loader."""
+    """One pass over a loader."""
 
     def __init__(self, sampler: Any) -> None:
         self.sampler = sampler

@@ -53,7 +53,7 @@ def apply(_: Any, ledger: Ledger) -> None:
 
 
 class _Open:
-    """This stands in for ``open``. Like it, and unlike a function, it does not bind as a method."""
+    """Stands in for ``open``. Like it, and unlike a function, it does not bind as a method."""
 
     def __init__(self, original: Call, around: Call) -> None:
         functools.update_wrapper(self, original)

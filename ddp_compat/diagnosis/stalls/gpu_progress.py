@@ -13,7 +13,7 @@ from ...torch_api import streams
 
 
 class GpuProgress:
-    """This owns the markers that the watchdog queues, and knows when it must leave CUDA alone.
+    """Owns the markers that the watchdog queues, and knows when it must leave CUDA alone.
 
     While any thread captures a graph, a question to CUDA from another thread spoils the capture.
     """

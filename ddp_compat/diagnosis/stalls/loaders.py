@@ -12,7 +12,7 @@ _STEPS_AHEAD = 2  # a prefetcher reads this far ahead of training
 
 
 class LoaderWatcher:
-    """This knows how far the loader that last fed training has got."""
+    """Knows how far the loader that last fed training has got."""
 
     def __init__(self, ledger: Ledger) -> None:
         # For each iterator, the step at which it started and the batches that it has given.

@@ -14,7 +14,7 @@ _CONNECT_TIMEOUT = datetime.timedelta(seconds=10)
 
 
 class StallNotes:
-    """This owns our one connection, which is open only while this rank has a position posted."""
+    """Owns our one connection, which is open only while this rank has a position posted."""
 
     def __init__(self, address: Optional[Address], rank: int, world_size: int) -> None:
         self.rank, self.world_size = rank, world_size

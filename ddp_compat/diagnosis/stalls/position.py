@@ -68,7 +68,7 @@ def _blocks_around(innermost: FrameType) -> Iterator[str]:
 
 
 def _blocks_in_function(line: Line) -> Iterator[str]:
-    """This goes by indentation, and so needs only the lines above the call."""
+    """Goes by indentation, and so needs only the lines above the call."""
     depth = 1000
     for number in range(line.number, 0, -1):
         text = linecache.getline(line.file, number)

@@ -18,7 +18,7 @@ _left_out: Optional[str] = None  # the flag's value, for a sub-command or a conf
 
 
 class Option(NamedTuple):
-    """This is a parser's declaration of the local rank."""
+    """A parser's declaration of the local rank."""
 
     spelling: str
     default: Any
@@ -29,7 +29,7 @@ class Option(NamedTuple):
 
 
 class Parser(NamedTuple):
-    """This is what the rules need to know of a parser."""
+    """What the rules need to know of a parser."""
 
     option: Optional[Option]
     accepts: Callable[[str], bool]  # takes this spelling as it stands

@@ -8,7 +8,7 @@ Transfer = Callable[[Any, Any], None]  # it takes the collective's first two arg
 
 
 class FinishedWork:
-    """This is what a collective returns with ``async_op=True``."""
+    """What a collective returns with ``async_op=True``."""
 
     def wait(self, timeout: Any = None) -> bool:
         return True

@@ -84,7 +84,7 @@ class _World:
 
 
 class DistributedDataParallel(torch.nn.Module):
-    """This holds the model as ``module`` and moves its inputs. One rank has nothing to reduce."""
+    """Holds the model as ``module`` and moves its inputs. One rank has nothing to reduce."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ def apply(ledger: Ledger) -> None:
 
 
 class _ImplicitGroup:
-    """This is the default group of a script that uses one before it has made any."""
+    """The default group of a script that uses one before it has made any."""
 
     def __init__(self) -> None:
         self._exists = False

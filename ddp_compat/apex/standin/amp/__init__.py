@@ -1,4 +1,4 @@
-"""This package offers mixed precision, as ``apex.amp`` does."""
+"""Mixed precision, as in ``apex.amp``."""
 
 from . import lists
 from ._amp_state import _amp_state, master_params

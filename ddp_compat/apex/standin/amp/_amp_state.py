@@ -1,4 +1,4 @@
-"""This module holds amp's one global state."""
+"""amp's one global state."""
 
 from typing import Any, Iterator, List
 

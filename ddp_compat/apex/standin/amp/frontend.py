@@ -1,4 +1,4 @@
-"""This module holds ``initialize``, and saves and loads amp's own checkpoint."""
+"""``initialize``, and the saving and loading of amp's own checkpoint."""
 
 import collections
 from typing import Any, Dict, List, Optional

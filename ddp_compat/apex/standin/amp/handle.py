@@ -1,4 +1,4 @@
-"""This module holds ``scale_loss``, and the handle of the API from before ``initialize``."""
+"""``scale_loss``, and the handle of the API from before ``initialize``."""
 
 import contextlib
 from typing import Any, ContextManager, Iterable, Iterator, Optional, Union
@@ -61,7 +61,7 @@ def scale_loss(
 
 
 class AmpHandle:
-    """This is what ``init`` returns. One that is not enabled leaves everything as it is."""
+    """What ``init`` returns. One that is not enabled leaves everything as it is."""
 
     def __init__(self, enabled: bool = True) -> None:
         self._enabled = enabled

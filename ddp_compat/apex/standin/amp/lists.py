@@ -1,4 +1,4 @@
-"""These lists say in which precision O1 runs each of torch's functions.
+"""Lists that say in which precision O1 runs each of torch's functions.
 
 A script may move a name from one list to another before it calls ``initialize``.
 """

@@ -1,4 +1,4 @@
-"""This is what ``initialize`` does to a model."""
+"""What ``initialize`` does to a model."""
 
 import functools
 import types

@@ -1,4 +1,4 @@
-"""This is what ``initialize`` does to an optimizer, which keeps its identity and its class."""
+"""What ``initialize`` does to an optimizer, which keeps its identity and its class."""
 
 import functools
 import types

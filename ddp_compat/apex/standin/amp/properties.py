@@ -1,4 +1,4 @@
-"""This module holds the four optimisation levels, and the keywords that override them."""
+"""The four optimisation levels, and the keywords that override them."""
 
 from typing import Any, Dict, List, Optional, Union
 
@@ -18,7 +18,7 @@ _LEVELS: Dict[str, Dict[str, Any]] = {
 
 
 class Properties:
-    """These are the settings in force, as ``_amp_state.opt_properties`` shows them."""
+    """The settings in force, as ``_amp_state.opt_properties`` shows them."""
 
     def __init__(self) -> None:
         self.enabled = False

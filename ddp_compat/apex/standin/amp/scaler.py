@@ -1,4 +1,4 @@
-"""This module holds the scale of one loss."""
+"""The scale of one loss."""
 
 from typing import Optional, Union
 

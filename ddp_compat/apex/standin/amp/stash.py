@@ -9,7 +9,7 @@ from ddp_compat.torch_api import foreach
 
 
 class Stash:
-    """This is ``optimizer._amp_stash``. The attributes that scripts touch have apex's names."""
+    """``optimizer._amp_stash``. The attributes that scripts touch have apex's names."""
 
     def __init__(self, keeps_masters: bool) -> None:
         self.keeps_masters = keeps_masters

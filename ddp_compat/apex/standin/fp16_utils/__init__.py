@@ -1,4 +1,4 @@
-"""This package is for scripts that manage mixed precision by hand."""
+"""Helpers for scripts that manage mixed precision by hand."""
 
 from .fp16_optimizer import FP16_Optimizer
 from .fp16util import (

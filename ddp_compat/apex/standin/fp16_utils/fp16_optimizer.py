@@ -20,7 +20,7 @@ _SAVED_ATTRIBUTES = (
 
 
 class FP16_Optimizer(OptimizerWrapper):
-    """This gives another optimizer float32 copies of the half weights, and scales the loss."""
+    """Gives another optimizer float32 copies of the half weights, and scales the loss."""
 
     def __init__(
         self,

@@ -11,14 +11,14 @@ clip_grad_norm = nn.utils.clip_grad_norm_
 
 
 class tofp16(nn.Module):
-    """This layer casts its input to half."""
+    """Casts its input to half."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input.half()
 
 
 class FP16Model(nn.Module):
-    """This runs a network in half precision, apart from its batch norms."""
+    """Runs a network in half precision, apart from its batch norms."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

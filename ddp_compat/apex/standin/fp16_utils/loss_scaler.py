@@ -1,4 +1,4 @@
-"""These loss scalers are for scripts that scale and unscale by hand."""
+"""Loss scalers for scripts that scale and unscale by hand."""
 
 from typing import Any, Iterable, Tuple
 
@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class LossScaler:
-    """This holds a scale that never changes."""
+    """A scale that never changes."""
 
     def __init__(self, scale: float = 1) -> None:
         self.cur_scale = scale
@@ -33,7 +33,7 @@ class LossScaler:
 
 
 class DynamicLossScaler(LossScaler):
-    """This scale falls at each overflow, and rises after ``scale_window`` steps without one."""
+    """A scale that falls at each overflow, and rises after ``scale_window`` steps without one."""
 
     def __init__(
         self, init_scale: float = 2**32, scale_factor: float = 2.0, scale_window: int = 1000

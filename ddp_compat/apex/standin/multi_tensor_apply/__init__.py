@@ -1,10 +1,10 @@
-"""This launcher of apex's kernels says that it has none, so scripts take their plain path."""
+"""A launcher of apex's kernels that says that it has none, so scripts take their plain path."""
 
 from typing import Any
 
 
 class MultiTensorApply:
-    """This behaves as it does in an apex that was installed without its extensions."""
+    """Behaves as it does in an apex that was installed without its extensions."""
 
     available = False
     import_err = ModuleNotFoundError("No module named 'amp_C'", name="amp_C")

@@ -1,4 +1,4 @@
-"""This package has apex's layer norm. ``FusedRMSNorm`` is left out, so libraries use their own."""
+"""apex's layer norm. ``FusedRMSNorm`` is left out, so libraries use their own."""
 
 from .fused_layer_norm import FusedLayerNorm
 

@@ -1,4 +1,4 @@
-"""These layers store the same tensors as apex's, and compute with torch's own operations."""
+"""Layers that store the same tensors as apex's, and compute with torch's own operations."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class FusedLayerNorm(nn.LayerNorm):
-    """This is torch's layer, which has been fused since apex's was written."""
+    """torch's layer, which has been fused since apex's was written."""
 
     def __init__(
         self,
@@ -21,7 +21,7 @@ class FusedLayerNorm(nn.LayerNorm):
 
 
 class FusedRMSNorm(FusedLayerNorm):
-    """This divides by the root mean square (Zhang and Sennrich, 2019), and has no bias."""
+    """Divides by the root mean square (Zhang and Sennrich, 2019), and has no bias."""
 
     def __init__(
         self,

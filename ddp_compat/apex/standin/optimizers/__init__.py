@@ -1,4 +1,4 @@
-"""These optimizers have apex's defaults and checkpoint layout, and run on foreach operations."""
+"""Optimizers that have apex's defaults and checkpoint layout, and run on foreach operations."""
 
 from .fp16_optimizer import FP16_Optimizer
 from .fused_adagrad import FusedAdagrad

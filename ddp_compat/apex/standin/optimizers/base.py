@@ -88,7 +88,7 @@ def bias_correction(group: Group, beta: float) -> float:
 
 
 class AdamFamily(ForeachOptimizer):
-    """This keeps the two moments of Adam."""
+    """Keeps the two moments of Adam."""
 
     MOMENTS = ("exp_avg", "exp_avg_sq")
     adam_w_mode: int

@@ -15,7 +15,7 @@ _SAVED_IF_DYNAMIC = ("last_overflow_iter", "scale_factor", "scale_window")
 
 
 class FP16_Optimizer(OptimizerWrapper, DynamicLossScaler):
-    """This keeps one flat float32 copy of each group, and unscales in ``step``."""
+    """Keeps one flat float32 copy of each group, and unscales in ``step``."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""This module holds ``FusedAdagrad``."""
+"""Adagrad, with apex's options and state."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from .base import ForeachOptimizer, Group, Tensors
 
 
 class FusedAdagrad(ForeachOptimizer):
-    """This is Adagrad (Duchi et al., 2011). ``adagrad_w_mode`` decouples its weight decay."""
+    """Adagrad (Duchi et al., 2011). ``adagrad_w_mode`` decouples its weight decay."""
 
     adagrad_w_mode: int
 

@@ -1,4 +1,4 @@
-"""This module holds ``FusedAdam``."""
+"""Adam, with apex's options and state."""
 
 from typing import Any, Tuple
 
@@ -9,7 +9,7 @@ from .chunks import gradient_norms, joint_norm
 
 
 class FusedAdam(AdamFamily):
-    """This is Adam (Kingma and Ba, 2015), by default with the decoupled decay of AdamW."""
+    """Adam (Kingma and Ba, 2015), by default with the decoupled decay of AdamW."""
 
     def __init__(
         self,

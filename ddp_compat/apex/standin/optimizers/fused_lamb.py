@@ -1,4 +1,4 @@
-"""This module holds ``FusedLAMB``."""
+"""LAMB, with apex's options and state."""
 
 from typing import Any, List, Tuple
 
@@ -9,7 +9,7 @@ from .chunks import batches, gradient_norms, is_one_chunk, joint_norm
 
 
 class FusedLAMB(AdamFamily):
-    """This is LAMB (You et al., 2020), after clipping the norm of all gradients together."""
+    """LAMB (You et al., 2020), after clipping the norm of all gradients together."""
 
     use_nvlamb: bool
 

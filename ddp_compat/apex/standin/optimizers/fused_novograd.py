@@ -1,4 +1,4 @@
-"""This module holds ``FusedNovoGrad``."""
+"""NovoGrad, with apex's options and state."""
 
 import math
 from typing import Any, Dict, Tuple
@@ -15,7 +15,7 @@ _ORDERS = {2: 2.0, 0: math.inf}  # by norm_type
 
 
 class FusedNovoGrad(ForeachOptimizer):
-    """This is NovoGrad (Ginsburg et al., 2019), whose second moment is one norm for each tensor."""
+    """NovoGrad (Ginsburg et al., 2019), whose second moment is one norm for each tensor."""
 
     moment_mode: int
 

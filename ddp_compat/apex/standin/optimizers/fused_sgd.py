@@ -1,4 +1,4 @@
-"""This module holds ``FusedSGD``."""
+"""SGD, with apex's options and state."""
 
 from typing import Any, Optional
 
@@ -10,7 +10,7 @@ _BUFFER = "momentum_buffer"
 
 
 class FusedSGD(ForeachOptimizer):
-    """This is SGD with torch's form of momentum. Weight decay may bypass the momentum."""
+    """SGD with torch's form of momentum. Weight decay may bypass the momentum."""
 
     wd_after_momentum: bool
 

@@ -1,4 +1,4 @@
-"""This module holds ``LARC``."""
+"""Layer-wise adaptive rate clipping."""
 
 from typing import Any, Dict, List
 
@@ -8,7 +8,7 @@ from ddp_compat.torch_api import foreach
 
 
 class LARC:
-    """This gives another optimizer a rate for each layer (You, Gitman and Ginsburg, 2017).
+    """Gives another optimizer a rate for each layer (You, Gitman and Ginsburg, 2017).
 
     With ``clip``, a layer's rate is capped at the optimizer's rather than multiplied by it.
     """

@@ -1,4 +1,4 @@
-"""This package offers data parallelism, as ``apex.parallel`` does."""
+"""Data parallelism, as in ``apex.parallel``."""
 
 from torch.distributed import ReduceOp
 

@@ -1,4 +1,4 @@
-"""This is apex's DistributedDataParallel, built on torch's reducer.
+"""apex's DistributedDataParallel, built on torch's reducer.
 
 apex's reduces whichever gradients arrive, however the loss reached them. torch's must find them
 from the outputs, which fails for checkpointing, for a layer that only the loss calls and for
@@ -18,7 +18,7 @@ from ddp_compat.torch_api import autograd, ddp, foreach
 
 
 class _LateReduction:
-    """This reduces after backward. It is kept out of the wrapper, which must copy and pickle."""
+    """Reduces after backward. It is kept out of the wrapper, which must copy and pickle."""
 
     def __init__(self, wrapper: "DistributedDataParallel") -> None:
         self._wrapper = weakref.ref(wrapper)
@@ -132,7 +132,7 @@ class DistributedDataParallel(nn.parallel.DistributedDataParallel):
 
 
 class _Summing:
-    """This communication hook sums with a divisor of choice, in float32 if asked to."""
+    """A communication hook that sums with a divisor of choice, in float32 if asked to."""
 
     def __init__(self, divisor: float, in_float32: bool) -> None:
         self._divisor, self._in_float32 = divisor, in_float32
@@ -156,7 +156,7 @@ def flat_dist_call(tensors: Iterable[Tensor], call: Any, extra_args: Any = None)
 
 
 class Reducer:
-    """This averages a module's gradients, or the given tensors, when the script says so."""
+    """Averages a module's gradients, or the given tensors, when the script says so."""
 
     def __init__(self, module_or_grads_list: Any) -> None:
         given = module_or_grads_list

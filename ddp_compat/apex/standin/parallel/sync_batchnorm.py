@@ -1,4 +1,4 @@
-"""This batch norm spans the batches of all ranks. Unlike torch's, it runs on a CPU too."""
+"""A batch norm that spans the batches of all ranks. Unlike torch's, it runs on a CPU too."""
 
 from typing import Any, Optional
 
@@ -10,7 +10,7 @@ from ddp_compat.torch_api import modules
 
 
 class _SumOverRanks(torch.autograd.Function):
-    """This sums a tensor over the ranks, and its gradient too."""
+    """Sums a tensor over the ranks, and its gradient too."""
 
     @staticmethod
     def forward(context: Any, tensor: Tensor, group: Any) -> Tensor:
@@ -28,7 +28,7 @@ _sum_over_ranks: Any = _SumOverRanks.apply
 
 
 class SyncBatchNorm(modules.BatchNorm):
-    """This layer takes its statistics from every rank of its process group."""
+    """Takes its statistics from every rank of its process group."""
 
     def __init__(
         self,
