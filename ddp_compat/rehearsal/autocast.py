@@ -14,7 +14,7 @@ from torch import Tensor
 from ..core import versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..torch_api import devices, kernels
+from ..torch_api import kernels, nested
 from . import callers
 
 _TO_FLOAT32 = """
@@ -87,6 +87,6 @@ def _widest(args: Args) -> Optional[torch.dtype]:
 def _run_in(choose: Call, operator: Call, *args: Any, **kwargs: Any) -> Any:
     dtype = choose(args)
     if dtype is not None:
-        args = devices.map_tensors(lambda t: t.to(dtype) if is_eligible(t) else t, args)
+        args = nested.map_tensors(lambda t: t.to(dtype) if is_eligible(t) else t, args)
     with suspended():
         return operator(*args, **kwargs)

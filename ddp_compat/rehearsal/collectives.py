@@ -12,7 +12,7 @@ from torch import Tensor
 from ..core import versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..torch_api import devices, groups
+from ..torch_api import groups, nested
 
 _BASIC = "all_gather all_reduce all_to_all_single broadcast gather reduce scatter".split()
 
@@ -95,7 +95,7 @@ def _in_float32(collective: Call, args: Args, kwargs: Kwargs) -> Any:
         wide.append(tensor.detach().float())
         return wide[-1]
 
-    args, kwargs = devices.map_tensors(widen, (args, kwargs))
+    args, kwargs = nested.map_tensors(widen, (args, kwargs))
     work = collective(*args, **kwargs)
     return _then(work, narrow, lambda: wide) if narrow else work
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..torch_api import devices, kernels
+from ..torch_api import devices, kernels, nested
 from . import autocast, callers
 
 # Autocast runs these in half precision.
@@ -71,9 +71,9 @@ def _in_float32(compute: Call, args: Args, kwargs: Kwargs, dtype: torch.dtype) -
             left_alone.append(tensor)
         return tensor
 
-    wide_args, wide_kwargs = devices.map_tensors(widen, (args, kwargs))
+    wide_args, wide_kwargs = nested.map_tensors(widen, (args, kwargs))
     if left_alone:  # so that a mix of types fails as it does on a GPU
         return compute(*args, **kwargs)
     with autocast.suspended():
         result = compute(*wide_args, **wide_kwargs)
-    return devices.map_tensors(lambda t: t.to(dtype) if t.dtype is torch.float32 else t, result)
+    return nested.map_tensors(lambda t: t.to(dtype) if t.dtype is torch.float32 else t, result)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..core import versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..torch_api import devices, kernels
+from ..torch_api import kernels, nested
 from . import callers
 
 
@@ -74,7 +74,7 @@ def _run_wide(operator: Call, *args: Any, **kwargs: Any) -> Any:
             return narrow[id(tensor)]
         return kernels.cast(tensor, torch.float16) if tensor.dtype is torch.float32 else tensor
 
-    args, kwargs = devices.map_tensors(widen, (args, kwargs))
+    args, kwargs = nested.map_tensors(widen, (args, kwargs))
     if not narrow and kwargs.get("dtype") is not torch.float16:
         return operator(*args, **kwargs)
     result = operator(*map(_wide_type, args), **{k: _wide_type(v) for k, v in kwargs.items()})
@@ -83,4 +83,4 @@ def _run_wide(operator: Call, *args: Any, **kwargs: Any) -> Any:
             narrow[id(tensor)].resize_as_(restore(tensor.detach())).copy_(tensor)
     if kernels.keeps_float32_statistics(operator):
         return (restore(result[0]), *result[1:])
-    return devices.map_tensors(restore, result)
+    return nested.map_tensors(restore, result)

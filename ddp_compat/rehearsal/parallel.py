@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel, comm
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..torch_api import devices, one_rank
+from ..torch_api import devices, nested, one_rank
 from . import callers, gpus, placement, streams
 
 # For each wrapper, the attributes that the script is shown in place of the real ones.
@@ -69,7 +69,7 @@ def _wrap_model(wrap: Call, args: Args, kwargs: Kwargs) -> Any:
 def _forward(forward: Call, args: Args, kwargs: Kwargs) -> Any:
     """With ``device_ids``, DDP moves its inputs to that GPU."""
     for index in _shown.get(args[0], {}).get("device_ids", ()):
-        args, kwargs = devices.map_tensors(
+        args, kwargs = nested.map_tensors(
             lambda t, to=index: placement.moved(t, to), (args, kwargs)
         )
     return forward(*args, **kwargs)

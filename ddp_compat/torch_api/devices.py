@@ -1,6 +1,5 @@
 """These are the private places where torch handles a device, which ``--cpu`` has to reach."""
 
-import copy
 import importlib
 from typing import Any, Mapping, Optional
 
@@ -81,24 +80,6 @@ class StorageNotes:
         note = _Note(storage)  # type: ignore[no-untyped-call]
         note.value = value
         self._notes[storage._cdata] = note
-
-
-def map_tensors(function: Call, nested: Any) -> Any:
-    """Apply a function to each tensor in lists, tuples and dictionaries."""
-    if isinstance(nested, torch.Tensor):
-        return function(nested)
-    if not isinstance(nested, (list, tuple, dict)):
-        return nested
-    before = list(nested.values() if isinstance(nested, dict) else nested)
-    after = [map_tensors(function, item) for item in before]
-    if all(old is new for old, new in zip(before, after)):
-        return nested
-    if isinstance(nested, dict):
-        changed = copy.copy(nested)
-        for key, item in zip(nested, after):
-            changed[key] = item
-        return changed
-    return type(nested)(*after) if hasattr(nested, "_fields") else type(nested)(after)
 
 
 def pin_batch(batch: Any) -> Any:

@@ -1,25 +1,25 @@
-"""Cast the tensors inside arguments and results."""
+"""Which parts of arguments and results amp casts."""
 
-import collections.abc
-import copy
+from collections.abc import Mapping
 from typing import Any, Callable
 
 import torch
 
+from ddp_compat.torch_api.nested import map_tensors
+
 
 def map_floats(function: Callable[[Any], Any], value: Any, batches: bool = False) -> Any:
     """Map each floating-point tensor, and with ``batches`` each object that has a ``to``."""
-    if isinstance(value, torch.Tensor):
-        return function(value) if value.is_floating_point() else value
-    if isinstance(value, collections.abc.Mapping):
-        # A copy keeps the type, and with it attribute access as in transformers' outputs.
-        mapped = copy.copy(value) if isinstance(value, dict) else {}
-        for key, item in value.items():
-            mapped[key] = map_floats(function, item, batches)
-        return mapped
-    if batches and hasattr(value, "to") and not isinstance(value, (type, torch.nn.Module)):
-        return function(value)
-    if isinstance(value, (list, tuple)):
-        items = [map_floats(function, item, batches) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    return value
+
+    def is_leaf(item: Any) -> bool:
+        is_batch = batches and hasattr(item, "to") and not isinstance(item, (type, torch.nn.Module))
+        return not isinstance(item, dict) and (
+            is_batch or isinstance(item, (torch.Tensor, Mapping))
+        )
+
+    def cast(leaf: Any) -> Any:
+        if isinstance(leaf, Mapping):  # apex makes a dict of it
+            return map_floats(function, dict(leaf), batches)
+        return function(leaf) if not torch.is_tensor(leaf) or leaf.is_floating_point() else leaf
+
+    return map_tensors(cast, value, is_leaf, always_copy=True)
