@@ -69,8 +69,7 @@ def _loop_counters(crash: Crash) -> str:
         return ""
     file, number = crash.line
     frame = next(f for f in reversed(crash.frames) if f.f_code.co_filename == file)
-    loops = [node for node in source.nodes(file) if isinstance(node, ast.For)]
-    around = [n for n in loops if any(getattr(x, "lineno", 0) == number for x in ast.walk(n))]
+    around = [n for n in source.blocks_around(file, number)[::-1] if isinstance(n, ast.For)]
     names = [x.id for loop in around for x in ast.walk(loop.target) if isinstance(x, ast.Name)]
     counters = [f"{n} = {frame.f_locals[n]}" for n in names if type(frame.f_locals.get(n)) is int]
     return f", at {', '.join(counters)}" if counters else ""

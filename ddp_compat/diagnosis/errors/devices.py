@@ -1,13 +1,12 @@
 """Errors that come from the lack of a GPU, with or without ``--cpu``."""
 
-import linecache
 import os
 import re
 import sys
 from typing import Optional
 
 from ... import rehearsal
-from ...core import versions
+from ...core import source, versions
 from ...core.advice import Advice
 from ...launch.visible_devices import hides_all
 from .known import Crash, KnownError
@@ -75,7 +74,7 @@ def _checked_for_gpu(crash: Crash) -> Optional[Advice]:
     if crash.line is None:
         return None
     file, number = crash.line
-    before, failed = (linecache.getline(file, at).rstrip() for at in (number - 1, number))
+    before, failed = (source.line(file, at).rstrip() for at in (number - 1, number))
     raised_there = crash.frames[-1].f_code.co_filename == file
     return (
         _needs_cuda(crash)

@@ -1,12 +1,12 @@
 """The row type of the tables of known errors."""
 
-import linecache
 import os
 import re
 import traceback
 from types import FrameType, SimpleNamespace
 from typing import Any, Callable, List, NamedTuple, Optional, Tuple, Union
 
+from ...core import source
 from ...core.advice import Advice
 from ...core.callsite import Line, user_line
 
@@ -20,7 +20,7 @@ class Crash:
         entries = list(traceback.walk_tb(error.__traceback__))
         self.frames: List[FrameType] = [frame for frame, _ in entries]  # outermost first
         self.line: Optional[Line] = _users_line(entries)  # that of one of the frames
-        self.source_line = linecache.getline(*self.line) if self.line else ""
+        self.source_line = source.line(*self.line) if self.line else ""
         self.culprit = self.line  # the line to name
         if isinstance(error, SyntaxError) and error.lineno and os.path.isfile(error.filename or ""):
             self.culprit = Line(str(error.filename), error.lineno)

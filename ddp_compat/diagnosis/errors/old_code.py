@@ -4,12 +4,11 @@ Most are known from the rules that restore it. The table here holds what no rule
 """
 
 import functools
-import linecache
 import re
 import sys
 from typing import Iterator, Optional
 
-from ...core import settings
+from ...core import settings, source
 from ...core.advice import Advice
 from ...legacy import install, rules
 from ...legacy.torch_names import ABSTRACT_DATASET
@@ -62,7 +61,7 @@ def _divided_index(crash: Crash) -> Optional[Advice]:
     """Explain a float index if the failing line, or what it names, holds a plain division."""
     if crash.line is None:
         return None
-    line, before = crash.source_line, linecache.getlines(crash.line.file)[: crash.line.number]
+    line, before = crash.source_line, source.lines(crash.line.file)[: crash.line.number]
     divided = re.findall(
         r"(\w+) *=[^=#\n]*(?:[^/\n]/[^/]|\bdiv\((?!.*rounding_mode))", "".join(before[-20:])
     )

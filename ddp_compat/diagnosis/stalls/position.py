@@ -1,16 +1,13 @@
 """A position is all that a rank which has stopped says of itself."""
 
-import linecache
-import re
 from types import FrameType
 from typing import Iterator, List, NamedTuple, Optional
 
-from ...core.callsite import Line, line_of, stack, user_frame, user_line
+from ...core import source
+from ...core.callsite import line_of, stack, user_frame, user_line
 from ...ddp import registry, step_taps
 from ...ddp.store import Note, printable
 from .loaders import LoaderWatcher
-
-_BLOCK = re.compile(r"\s*(for|while|if|elif|else|def)\b")
 
 
 class Position(NamedTuple):
@@ -64,20 +61,7 @@ class Position(NamedTuple):
 def _blocks_around(innermost: FrameType) -> Iterator[str]:
     for frame in stack(innermost):
         if user_frame(frame) is frame:
-            yield from _blocks_in_function(line_of(frame))
-
-
-def _blocks_in_function(line: Line) -> Iterator[str]:
-    """Goes by indentation, and so needs only the lines above the call."""
-    depth = 1000
-    for number in range(line.number, 0, -1):
-        text = linecache.getline(line.file, number)
-        indent, keyword = len(text) - len(text.lstrip()), _BLOCK.match(text)
-        if indent >= depth or not text.strip() or text.lstrip()[0] in "#)]}":
-            continue
-        word = keyword.group(1) if keyword else ""
-        if word == "def":
-            return
-        depth = indent + (word in ("else", "elif"))  # their "if" is at the same depth
-        if word not in ("", "else"):
-            yield f"{' '.join(text.partition('#')[0].split())[:80].rstrip(':')} (line {number})"
+            file, number = line_of(frame)
+            for block in source.blocks_around(file, number):
+                words = source.line(file, block.lineno).partition("#")[0].split()
+                yield f"{' '.join(words)[:80].rstrip(':')} (line {block.lineno})"

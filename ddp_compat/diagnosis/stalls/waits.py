@@ -1,11 +1,11 @@
 """Tell what a thread waits in from its stack, so that a healthy step pays nothing for it."""
 
-import linecache
 import re
 import time
 from types import FrameType
 from typing import NamedTuple, Optional, Tuple
 
+from ...core import source
 from ...core.callsite import line_of, module_of, stack, user_frame
 from ...ddp import meeting, peers, registry
 
@@ -33,8 +33,9 @@ def wait_of(innermost: FrameType) -> Wait:
         # A mark that lives and dies with the call. Keeping the frame would keep its tensors.
         return Wait(name, frame.f_locals.setdefault("ddp_compat_first_seen", time.monotonic()))
     # Work.wait() is C++ and has no frame. Python's own wait methods would have one.
-    source = linecache.getline(innermost.f_code.co_filename, line_of(innermost).number)
-    return Wait("a collective") if _WAIT_ON_WORK.search(source) else Wait()
+    return (
+        Wait("a collective") if _WAIT_ON_WORK.search(source.line(*line_of(innermost))) else Wait()
+    )
 
 
 def _wait_in_torch(innermost: FrameType) -> Tuple[str, Optional[FrameType]]:
