@@ -4,13 +4,12 @@ NVIDIA removed apex.amp (NVIDIA/apex#1912, huggingface/transformers#38095).
 """
 
 import importlib
-import importlib.util
 import os
 import sys
-from importlib.machinery import BuiltinImporter, ModuleSpec
-from typing import Any, Dict, List, Optional
+from importlib.util import spec_from_file_location
+from typing import Any
 
-from ..core import findings, versions
+from ..core import findings, imports, versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
@@ -19,25 +18,9 @@ from . import installed, missing_kernels
 _REMOVED_BY_NVIDIA = ("fp16_utils", "parallel", "amp")
 
 
-class _Finder:
-    """Finds the stand-in's folders under apex's names."""
-
-    def __init__(self, folders: Dict[str, str]) -> None:
-        self._folders = folders
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Optional[ModuleSpec]:
-        if name not in self._folders:
-            return None
-        source = os.path.join(self._folders[name], "__init__.py")
-        return importlib.util.spec_from_file_location(name, source)
-
-
-def _serve(folders: Dict[str, str], ledger: Ledger) -> None:
-    finders: List[Any] = sys.meta_path
-    finder = _Finder(folders)
-    # After the import hooks, which must see these modules load, and before the search of sys.path.
-    finders.insert(finders.index(BuiltinImporter), finder)
-    ledger.on_undo(lambda: finders.remove(finder))
+def _serve(name: str, ledger: Ledger) -> None:
+    source = os.path.join(installed.STANDIN_FOLDER, *name.split(".")[1:], "__init__.py")
+    ledger.on_undo(imports.serve(name, lambda _: spec_from_file_location(name, source)))
 
 
 def whole_package(_: None, ledger: Ledger) -> None:
@@ -46,7 +29,7 @@ def whole_package(_: None, ledger: Ledger) -> None:
     if installed.kind() != installed.STANDIN:
         for name in [name for name in sys.modules if name.partition(".")[0] == "apex"]:
             del sys.modules[name]
-    _serve({"apex": installed.STANDIN_FOLDER}, ledger)
+    _serve("apex", ledger)
 
 
 def missing_parts(apex: Any, ledger: Ledger) -> None:
@@ -63,9 +46,8 @@ def _serve_removed_modules(apex: Any, ledger: Ledger) -> None:
     missing = [
         part for part in _REMOVED_BY_NVIDIA if not installed.has_part(apex.__path__[0], part)
     ]
-    _serve(
-        {"apex." + part: os.path.join(installed.STANDIN_FOLDER, part) for part in missing}, ledger
-    )
+    for part in missing:
+        _serve("apex." + part, ledger)
     for part in missing:
         importlib.import_module("apex." + part)
     ledger.wrap(apex.amp, "initialize", _report_use, also_in=[apex.amp.frontend])

@@ -1,7 +1,7 @@
-"""Run callbacks before or after the import of a module.
+"""The one import finder. It runs callbacks around an import, and serves modules of ours.
 
-wrapt's post-import hooks do the work inside a package. wrapt takes tens of milliseconds to load,
-so a small finder stands in for it until then, and itself serves a target that is a whole package.
+wrapt's post-import hooks do the calling back, except for a plain top-level package: wrapt takes up
+to 90 ms to load, which a process that only imports argparse, or an old torch, would feel.
 """
 
 import sys
@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Dict, List, Optional, Set
 
     Callback = Callable[[Any], None]
+    Server = Callable[[str], Optional[ModuleSpec]]
 
 # Imported by processes that never load torch, where even importlib.util would be felt.
 _STANDARD_LIBRARY = ("argparse", "inspect")
 
 _before: "Dict[str, List[Callback]]" = {}
-_after: "Dict[str, Dict[str, List[Callback]]]" = {}  # by top-level package, then by module
-_passed_on: "Set[str]" = set()
+_after: "Dict[str, List[Callback]]" = {}
+_servers: "Dict[str, List[Server]]" = {}
+_passed_on: "Set[str]" = set()  # the other finders are being asked for these
 _loading: "Set[str]" = set()  # in sys.modules, but only half imported
 
 
@@ -29,50 +31,31 @@ def before_import(package: str, callback: "Callback") -> None:
     if package in sys.modules:
         callback(None)
     else:
-        _before.setdefault(package, []).append(callback)
-        _install_finder()
+        _enter(_before, package, callback)
 
 
 def after_import(name: str, callback: "Callback") -> None:
     """Call ``callback(module)`` once the module is loaded, which may be now."""
-    package = name.partition(".")[0]
-    if name in _loading:
-        _after.setdefault(name, {}).setdefault(name, []).append(callback)
-    elif sys.modules.get(name) is not None:
+    if sys.modules.get(name) is not None and name not in _loading:
         callback(sys.modules[name])
-    elif package in sys.modules:
-        _register_with_wrapt({name: [callback]})
     else:
-        _after.setdefault(package, {}).setdefault(name, []).append(callback)
-        _install_finder()
+        _enter(_after, name, callback)
 
 
-def _register_with_wrapt(callbacks: "Dict[str, List[Callback]]") -> None:
-    try:
-        from wrapt import register_post_import_hook
-    except Exception as error:
-        log_once("engine", f"{', '.join(callbacks)} stays unpatched: no wrapt ({error!r}).")
-        return
-    for name in callbacks:
-        for callback in callbacks[name]:
-            register_post_import_hook(callback, name)
+def serve(name: str, server: "Server") -> "Callable[[], None]":
+    """Ask ``server(name)`` for the module's spec, ahead of any other finder. Return the undo."""
+    _enter(_servers, name, server)
+    return lambda: _servers[name].remove(server)
 
 
-def _call_back_from_loader(loader: "Any", name: str) -> None:
-    def exec_module(module: "Any") -> None:
-        del loader.exec_module
-        _loading.add(name)
-        try:
-            loader.exec_module(module)
-        finally:
-            _loading.discard(name)
-        for callback in _after.pop(name, {}).get(name, ()):
-            callback(module)
+def find_elsewhere(name: str) -> "Optional[ModuleSpec]":
+    """Return the spec that the other finders have for a module."""
+    if name in _STANDARD_LIBRARY:
+        from importlib.machinery import PathFinder
 
-    loader.exec_module = exec_module
-
-
-def _spec_from_other_finders(name: str) -> "Optional[ModuleSpec]":
+        spec = PathFinder.find_spec(name)
+        if spec is not None:
+            return spec
     from importlib.util import find_spec
 
     _passed_on.add(name)
@@ -82,30 +65,54 @@ def _spec_from_other_finders(name: str) -> "Optional[ModuleSpec]":
         _passed_on.discard(name)
 
 
-class _FirstImportFinder:
+def _enter(table: "Dict[str, List[Any]]", name: str, function: "Any") -> None:
+    table.setdefault(name, []).append(function)
+    finders: "List[Any]" = sys.meta_path
+    if _Finder not in finders:
+        finders.insert(0, _Finder)
+
+
+class _Finder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Optional[ModuleSpec]":
-        if name in _passed_on or (name not in _before and name not in _after):
+        if name in _passed_on or not (name in _before or name in _after or name in _servers):
             return None
+        from importlib.machinery import SourceFileLoader
+
         for callback in _before.pop(name, ()):
             callback(None)
-        if name not in _after:  # a callback's own search may have handed them to wrapt
-            return _spec_from_other_finders(name)
-        from importlib.machinery import PathFinder, SourceFileLoader
-
-        light = name in _STANDARD_LIBRARY
-        spec = PathFinder.find_spec(name) if light else _spec_from_other_finders(name)
-        if spec is None and not light:
-            return None  # it is not installed, or not yet
-        # Any other loader may serve more modules than this one, or be someone's proxy.
-        if spec and type(spec.loader) is SourceFileLoader and list(_after.get(name, ())) == [name]:
-            _call_back_from_loader(spec.loader, name)
+        served = next(filter(None, (server(name) for server in _servers.get(name, ()))), None)
+        spec = served or find_elsewhere(name)
+        if spec is None or name not in _after:
             return spec
-        _register_with_wrapt(_after.pop(name, {}))
-        return _spec_from_other_finders(name)  # the finders just added among them
+        # Any other loader may serve more modules than this one, or be someone's proxy.
+        if type(spec.loader) is SourceFileLoader and (served or "." not in name):
+            _call_back_from(spec.loader, name)
+            return spec
+        _leave_to_wrapt(name)
+        return served or find_elsewhere(name)  # wrapt's finder is now among the others
 
 
-def _install_finder() -> None:
-    finders: "List[Any]" = sys.meta_path
-    if _FirstImportFinder not in finders:
-        finders.insert(0, _FirstImportFinder)
+def _call_back_from(loader: "Any", name: str) -> None:
+    def exec_module(module: "Any") -> None:
+        del loader.exec_module
+        _loading.add(name)
+        try:
+            loader.exec_module(module)
+        finally:
+            _loading.discard(name)
+        for callback in _after.pop(name, ()):
+            callback(module)
+
+    loader.exec_module = exec_module
+
+
+def _leave_to_wrapt(name: str) -> None:
+    callbacks = _after.pop(name)
+    try:
+        from wrapt import register_post_import_hook
+    except Exception as error:
+        log_once("engine", f"{name} stays unpatched: no wrapt ({error!r}).")
+        return
+    for callback in callbacks:
+        register_post_import_hook(callback, name)

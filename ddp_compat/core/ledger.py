@@ -58,6 +58,12 @@ class Ledger:
             self._add_layer(wrapped, (self._order, around))
         return found[0].replacement
 
+    def wrap_in_proxy(self, module: "Any", name: str, around: "Around") -> None:
+        """Like ``wrap``, for a function of a module that needs a ``Proxy``."""
+        from .proxy import Proxy
+
+        self.set(module, name, Proxy(getattr(module, name), around, module.__name__))
+
     def _add_layer(self, wrapped: WrappedAttribute, layer: "Tuple[int, Around]") -> None:
         wrapped.add(layer)
         self._changes += wrapped.changes

@@ -25,17 +25,24 @@ def _pass_on(original: "Call", args: "Any", kwargs: "Any") -> "Any":
 
 
 def _calling(route: "List[Any]", stock: "Call") -> "Call":
-    """Return a look-alike of ``stock`` that calls ``route``, an ``around`` and its original."""
-    import functools
+    """Return a function like ``stock`` that calls ``route``, an ``around`` and its original."""
 
-    @functools.wraps(stock)
     def wrapper(*args: "Any", **kwargs: "Any") -> "Any":
         return route[0](route[1], args, kwargs)
 
-    return wrapper
+    return _resembling(wrapper, stock)
 
 
 WRAPPER_CODE = next(c for c in _calling.__code__.co_consts if hasattr(c, "co_code"))
+
+
+def _resembling(function: "Call", stock: "Call") -> "Call":
+    import functools
+
+    for extra in ("cache_clear", "cache_info"):  # lru_cache's, which update_wrapper leaves out
+        if hasattr(stock, extra):
+            setattr(function, extra, getattr(stock, extra))
+    return functools.update_wrapper(function, stock)
 
 
 def _copy_signature(inspect: "Any", stock: "Call", replacement: "Any") -> None:
@@ -79,12 +86,9 @@ def look_alike(value: "Any", owner: "Any", name: str) -> "Any":
     if value.__class__ is not type(value):  # a proxy looks alike already
         return value
     if is_function:  # a copy, because it may serve other names too
-        import functools
-
         parts = value.__code__, value.__globals__, name, value.__defaults__, value.__closure__
-        keyword_defaults, value = value.__kwdefaults__, type(value)(*parts)
+        keyword_defaults, value = value.__kwdefaults__, _resembling(type(value)(*parts), stock)
         value.__kwdefaults__ = keyword_defaults
-        functools.update_wrapper(value, stock)
     imports.after_import("inspect", lambda inspect: _copy_signature(inspect, stock, value))
     return value
 
@@ -148,9 +152,6 @@ class WrappedAttribute:
         self._layers: "List[Tuple[int, Around]]" = []
         self._route: "List[Any]" = [_pass_on, self._innermost]
         self.replacement = _calling(self._route, self._stock)
-        for extra in ("cache_clear", "cache_info"):  # lru_cache's, which wraps() leaves out
-            if hasattr(self._stock, extra):
-                setattr(self.replacement, extra, getattr(self._stock, extra))
         imports.after_import("inspect", lambda m: _copy_signature(m, self._stock, self.replacement))
         self.changes: "List[Change]" = []
         self._install(owner, name, binding(self.replacement) if binding else self.replacement)

@@ -56,7 +56,7 @@ class Installer:
                     names[owner][name] = rule
                 else:
                     calls[owner, name].append(rule)
-        serve_modules(modules, lambda name, _: self._module(modules[name]), self.ledger)
+        serve_modules(modules, lambda name: self._module(modules[name]), self.ledger)
         for owner, by_name in names.items():
             self._once_imported(owner, functools.partial(self._add_names, rules=by_name))
         for (owner, name), rules in calls.items():

@@ -84,3 +84,16 @@ def test_a_broken_wrapt_does_not_stop_the_import(folder, script):
     source = WATCH + "import subject; after_import('subject.part', print); import subject.part"
     finished = succeeds(python("-c", source, PYTHONPATH=folder))
     assert finished.out == "ours 1\n" and "subject.part stays unpatched" in finished.err
+
+
+def test_a_served_module_comes_first_and_gets_its_callbacks(folder, script):
+    ours = script("VALUE = 4", "ours.py")
+    source = f"""
+from ddp_compat.core.imports import serve
+undo = serve("subject", lambda name: importlib.util.spec_from_file_location(name, {ours!r}))
+import subject
+undo(), sys.modules.pop("subject")
+import subject
+print(subject.VALUE)
+"""
+    assert output(source, folder) == ["ours 4", "1"]

@@ -1,8 +1,10 @@
 import contextlib
+import copy
 import functools
 import importlib
 import inspect
 import itertools
+import math
 import os
 import pickle
 import sys
@@ -196,6 +198,18 @@ def test_a_function_of_ours_takes_on_the_looks_of_the_one_that_it_replaces():
     ledger.set(base, "method", messages.some_of)
     assert base.method("abc", 1) == "a and 2 more" and messages.some_of.__name__ == "some_of"
     assert inspect.getfullargspec(base.method) == inspect.getfullargspec(stock)
+
+
+def test_a_proxy_equals_its_original_and_neither_binds_nor_changes_in_a_copy():
+    stock, ledger = math.floor, Ledger()
+    ledger.wrap_in_proxy(math, "floor", adding(1))
+    try:
+        assert type("Holder", (), {"floor": math.floor})().floor(1.5) == 2
+        assert math.floor in {stock} and copy.deepcopy(math.floor) is math.floor
+        stored = pickle.dumps(math.floor)
+    finally:
+        ledger.undo()
+    assert pickle.loads(stored) is math.floor is stock
 
 
 def test_a_provided_module(monkeypatch):

@@ -16,7 +16,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..support.jobs import run
+from ..support.jobs import alone, run
+from ..support.marks import torch_from
 
 
 def every_patch():
@@ -161,3 +162,18 @@ def test_torchs_warnings_pass_through_and_we_add_none(opt_ins):
     if not stock:
         pytest.skip("this torch does not warn of check_reduction")
     assert run(categories_warned_of, DDP_COMPAT_ENABLE=opt_ins).results[0] == stock
+
+
+def warnings_of_listing_torch():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        getattr(torch, "has_mps", None)
+        torch.overrides.get_overridable_functions()  # it asks for every name, as dynamo does
+    return [(warning.filename, warning.lineno) for warning in caught], hasattr(torch, "__module__")
+
+
+@torch_from(2, 1)
+@pytest.mark.parametrize("opt_ins", [None, "legacy"])
+def test_torch_can_still_silence_its_own_deprecated_names(opt_ins):
+    stock = alone(warnings_of_listing_torch, shim=False)
+    assert alone(warnings_of_listing_torch, DDP_COMPAT_ENABLE=opt_ins) == stock

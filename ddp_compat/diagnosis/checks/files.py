@@ -7,10 +7,8 @@ often saved last, when the rank that holds the store may be gone.
 import builtins
 import collections
 import contextlib
-import functools
 import glob
 import hashlib
-import inspect
 import os
 import pathlib
 import sys
@@ -20,8 +18,8 @@ from typing import Any, Counter, Set
 
 import torch
 
-from ...core.arguments import Args, Call, Kwargs
-from ...core.callsite import Line, module_of, stack, user_frame
+from ...core.arguments import Call, with_parameters
+from ...core.callsite import Line, package_of, stack, user_frame
 from ...core.findings import WARNED, Finding, deliver, this_rank
 from ...core.ledger import Ledger
 
@@ -35,37 +33,22 @@ def apply(_: Any, ledger: Ledger) -> None:
     """Watch ``torch.save``, ``open`` and ``Path.open``."""
     writes = _Writes()
 
-    def save(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    @with_parameters
+    def save(original: Call, obj: Any, f: Any, *rest: Any, **options: Any) -> Any:
         with ledger.contained():
-            writes.note(args[1] if len(args) > 1 else kwargs.get("f"))
-        return original(*args, **kwargs)
+            writes.note(f)
+        return original(obj, f, *rest, **options)
 
-    def opening(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        mode = args[1] if len(args) > 1 else kwargs.get("mode")
+    @with_parameters
+    def opening(original: Call, file: Any, mode: Any = "r", *rest: Any, **options: Any) -> Any:
         if isinstance(mode, str) and "w" in mode:
             with ledger.contained():
-                writes.note(args[0] if args else kwargs.get("file"))
-        return original(*args, **kwargs)
+                writes.note(file)
+        return original(file, mode, *rest, **options)
 
     ledger.wrap(torch, "save", save, also_in=[torch.serialization])
     ledger.wrap(pathlib.Path, "open", opening)
-    ledger.set(builtins, "open", _Open(builtins.open, opening))
-
-
-class _Open:
-    """Stands in for ``open``. Like it, and unlike a function, it does not bind as a method."""
-
-    def __init__(self, original: Call, around: Call) -> None:
-        functools.update_wrapper(self, original)
-        self.__module__ = "builtins"  # where pickle finds it
-        self.__signature__ = inspect.signature(original)
-        self._original, self._around = original, around
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._around(self._original, args, kwargs)
-
-    def __reduce__(self) -> str:
-        return "open"
+    ledger.wrap_in_proxy(builtins, "open", opening)  # a function would bind as a method
 
 
 class _Writes:
@@ -115,7 +98,7 @@ def _inside_torch(users: Any) -> bool:
     for frame in stack(sys._getframe()):
         if frame is users:
             break
-        if module_of(frame).partition(".")[0] == "torch":
+        if package_of(frame) == "torch":
             return True
     return False
 
