@@ -1,10 +1,13 @@
 """Each package imports only from those below it, and no import closes a cycle.
 
-Imports inside functions and under ``TYPE_CHECKING`` count like any other.
+Imports inside functions and under ``TYPE_CHECKING`` count like any other, and so does a module
+that is named in a string.
 """
 
 import ast
+import contextlib
 import importlib.util
+import re
 
 from .support.processes import ROOT
 
@@ -40,6 +43,23 @@ def imported_by(name):
 IMPORTS = {name: imported_by(name) for name in FILES}
 
 
+def named_in_strings(source, package):
+    """Return the modules named by strings like ``ddp_compat.a.b``, ``..a.b`` or ``a.b:name``."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        text = vars(node).get("s", vars(node).get("value"))
+        for word in text.split() if isinstance(text, str) else ():
+            path = re.fullmatch(r"(\.*\w+(?:\.\w+)*)(:[\w.]*)?", word)
+            if path and word.startswith("."):
+                with contextlib.suppress(ImportError, ValueError):
+                    found.add(importlib.util.resolve_name(path.group(1), package))
+            elif path and word.startswith("ddp_compat."):
+                found.add(path.group(1))
+            elif path and not word.startswith("apex") and ("." in path.group(1) or path.group(2)):
+                found.add("ddp_compat." + path.group(1))
+    return found & set(FILES)
+
+
 def height(name):
     return LAYERS.index((name + ".__init__").split(".")[1])
 
@@ -48,6 +68,21 @@ def test_each_package_imports_only_from_those_below_it():
     edges = [(name, other) for name in FILES for other in IMPORTS[name] if other in FILES]
     assert ("ddp_compat.core.engine", "ddp_compat.core.activation") in edges
     assert [(name, other) for name, other in edges if height(other) > height(name)] == []
+
+
+def test_no_string_names_a_module_above():
+    sample = "'..legacy:restore_torch', 'cli.main', 'ddp_compat.launch.world', 'legacy', 'os.path'"
+    found = named_in_strings(sample, "ddp_compat.core")
+    assert found == {"ddp_compat.legacy", "ddp_compat.cli.main", "ddp_compat.launch.world"}
+    upward = [
+        (name, other)
+        for name, path in FILES.items()
+        for other in named_in_strings(
+            path.read_text(encoding="utf-8"), name_of(path.with_name("__init__.py"))
+        )
+        if height(other) > height(name)
+    ]
+    assert upward == []
 
 
 def test_no_import_closes_a_cycle():

@@ -12,6 +12,8 @@ from typing import Any, Dict, List, Optional, Tuple
 
 from ..core.ledger import Ledger
 
+RUNS_THE_SCRIPT = True  # tells the patch explain that an error caught here has ended the script
+
 
 class _ImportsTheShim:
     """A spawned child unpickles this before it imports the script."""

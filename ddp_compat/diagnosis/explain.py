@@ -52,8 +52,8 @@ def _error_that_ended_the_interpreter() -> "Optional[BaseException]":
     from opcode import opname
 
     outermost = error.__traceback__.tb_frame
-    caller = outermost.f_back
-    if caller is not None and caller.f_globals.get("__name__") != "ddp_compat.cli.in_process":
+    caller = outermost.f_back  # there is none, unless our own runner stands in for Python's
+    if caller is not None and not caller.f_globals.get("RUNS_THE_SCRIPT"):
         return None
     returned = opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN")
     return None if returned else error

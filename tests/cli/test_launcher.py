@@ -78,14 +78,15 @@ def test_no_process_is_left(script, ending):
 
 def launcher_reads(commands):
     """Return what torch's launcher would be given for each command, or the line of refusal."""
-    from ddp_compat.cli import launcher, options
+    from ddp_compat.cli import launcher, old_launcher, options
+    from ddp_compat.torch_api.launcher import module
 
-    launcher._run_torchrun = launcher.old_launcher.run = lambda module, parsed: vars(parsed)
     found = []
+    module().run = old_launcher.run = lambda *given: found.append(vars(given[-1]))
     for command in commands:
         try:
             read = options.parse(command.split())
-            found.append(launcher.run(read.launch, read.target, read.arguments))
+            launcher.run(read.launch, read.target, read.arguments)
         except options.UsageError as error:
             found.append(str(error))
     return found
