@@ -8,7 +8,7 @@ from typing import Any, List
 
 from torch import nn
 
-from ..core.arguments import Args, Call, Kwargs, by_name
+from ..core.arguments import Call, with_parameters
 from ..core.findings import EXPLAINED, REPAIRED, Finding, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
@@ -19,15 +19,22 @@ def apply(amp: Any, ledger: Ledger) -> None:
     """Wrap ``amp.initialize``."""
     if not hasattr(amp, "initialize"):
         raise NotNeeded("this apex has no amp.initialize")
-    ledger.wrap(amp, "initialize", _around_initialize, also_in=[getattr(amp, "frontend", None)])
+    ledger.wrap(amp, "initialize", _initialize, also_in=[getattr(amp, "frontend", None)])
 
 
-def _around_initialize(initialize: Call, args: Args, kwargs: Kwargs) -> Any:
-    given = args[0] if args else kwargs.get("models")
-    models: List[Any] = given if isinstance(given, list) else [given]
-    wrappers = [model for model in models if _is_wrapper(model)]
-    if not wrappers or not _is_enabled(initialize, args, kwargs):
-        return initialize(*args, **kwargs)
+@with_parameters
+def _initialize(
+    original: Call,
+    models: Any,
+    optimizers: Any = None,
+    enabled: Any = True,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    listed: List[Any] = models if isinstance(models, list) else [models]
+    wrappers = [model for model in listed if _is_wrapper(model)]
+    if not wrappers or not enabled:  # a disabled amp takes a wrapped model as it is
+        return original(models, optimizers, enabled, *rest, **options)
 
     mistake = Finding.here(
         "amp-order",
@@ -38,16 +45,11 @@ def _around_initialize(initialize: Call, args: Args, kwargs: Kwargs) -> Any:
         "It is being unwrapped and wrapped again.",
     )
     deliver(mistake)
-    inner = [model.module if _is_wrapper(model) else model for model in models]
-    unwrapped = inner if isinstance(given, list) else inner[0]
-    if args:
-        args = (unwrapped, *args[1:])
-    else:
-        kwargs = dict(kwargs, models=unwrapped)
-
+    inner = [model.module if _is_wrapper(model) else model for model in listed]
+    unwrapped = inner if isinstance(models, list) else inner[0]
     before = [_dtypes(wrapper) for wrapper in wrappers]
     try:
-        result = initialize(*args, **kwargs)
+        result = original(unwrapped, optimizers, enabled, *rest, **options)
     except Exception:
         for wrapper, dtypes in zip(wrappers, before):
             if _dtypes(wrapper) != dtypes:  # it failed after its cast
@@ -56,18 +58,12 @@ def _around_initialize(initialize: Call, args: Args, kwargs: Kwargs) -> Any:
     for wrapper in wrappers:
         _rewrap(wrapper, mistake)
     # apex changes models in place, so what it returns is what it was given.
-    return (given, *result[1:]) if isinstance(result, tuple) else given
+    return (models, *result[1:]) if isinstance(result, tuple) else models
 
 
 def _is_wrapper(model: Any) -> bool:
     apex_wrapper = getattr(sys.modules.get("apex.parallel"), "DistributedDataParallel", ())
     return isinstance(model, (nn.parallel.DistributedDataParallel, nn.DataParallel, apex_wrapper))
-
-
-def _is_enabled(initialize: Any, args: Args, kwargs: Kwargs) -> bool:
-    """Return whether amp is enabled. If it is not, apex takes a wrapped model as it is."""
-    arguments = by_name(initialize, args, kwargs)
-    return arguments is not None and bool(arguments.get("enabled", True))
 
 
 def _dtypes(model: nn.Module) -> List[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, with_parameters
 from ..core.findings import SUPPLIED, Finding, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
@@ -42,15 +42,16 @@ def repair_cast_cache(utils: Any, ledger: Ledger) -> None:
     if autograd.inputs_of_a_cast() > 1:
         raise NotNeeded("a cast in this torch has the inputs that apex expects")
 
-    def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        if len(args) == 3 and isinstance(args[1], torch.Tensor) and args[1].requires_grad:
-            cached = args[2].get(args[1])
+    @with_parameters
+    def cached_cast(original: Call, cast_fn: Call, x: Any, cache: Any) -> Any:
+        if isinstance(x, torch.Tensor) and x.requires_grad:
+            cached = cache.get(x)
             if cached is not None and cached.requires_grad:
                 _report("reads the second input of a cast, which in this torch has one")
                 return cached
-        return original(*args, **kwargs)
+        return original(cast_fn, x, cache)
 
-    ledger.wrap(utils, "cached_cast", around)
+    ledger.wrap(utils, "cached_cast", cached_cast)
 
 
 class _Backend(types.SimpleNamespace):

@@ -9,7 +9,7 @@ from typing import Any, Dict, NoReturn
 
 import torch
 
-from ..core.callsite import module_of
+from ..core.callsite import TORCH, who_asks
 from ..core.findings import RAISED, SUPPLIED, Finding, as_error, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
@@ -52,9 +52,9 @@ def _refusing(name: str) -> Any:
 
 def _answering_no(name: str) -> Any:
     def placeholder(*args: Any) -> bool:
-        caller = sys._getframe(1)
-        probed = name in caller.f_code.co_consts  # as in hasattr(dist, "is_initialized")
-        if not probed and module_of(caller).partition(".")[0] not in ("torch", "ddp_compat"):
+        asker = sys._getframe(1)
+        probed = name in asker.f_code.co_consts  # as in hasattr(dist, "is_initialized")
+        if not probed and who_asks(asker) != TORCH:
             deliver(_no_support(name, SUPPLIED), once_for=name)
         return False
 

@@ -6,7 +6,7 @@ from typing import Any, Iterator, List, Mapping, Set, Tuple
 
 import torch
 
-from ...core.arguments import Args, Call, Kwargs, by_name
+from ...core.arguments import Call, with_parameters
 from ...core.findings import WARNED, Finding, deliver
 from ...core.ledger import Ledger
 from ...core.messages import some_of
@@ -21,23 +21,27 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray)
 def apply(_: Any, ledger: Ledger) -> None:
     """Look at each save and each lax load once it is done."""
 
-    def after(check: Call) -> Call:
-        def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
-            result = original(*args, **kwargs)
-            with ledger.contained():
-                check(by_name(original, args, kwargs) or {}, result)
-            return result
+    @with_parameters
+    def load_state_dict(
+        original: Call, self: Any, state_dict: Any, strict: bool = True, *rest: Any, **options: Any
+    ) -> Any:
+        result = original(self, state_dict, strict, *rest, **options)
+        with ledger.contained():
+            if not strict and isinstance(state_dict, Mapping):
+                _check_lax_load(self, state_dict, result)
+        return result
 
-        return around
+    @with_parameters
+    def save(original: Call, obj: Any, f: Any, *rest: Any, **options: Any) -> None:
+        original(obj, f, *rest, **options)
+        with ledger.contained():
+            _check_save(obj, f)
 
-    ledger.wrap(torch.nn.Module, "load_state_dict", after(_check_load))
-    ledger.wrap(torch, "save", after(_check_save), also_in=[torch.serialization])
+    ledger.wrap(torch.nn.Module, "load_state_dict", load_state_dict)
+    ledger.wrap(torch, "save", save, also_in=[torch.serialization])
 
 
-def _check_load(given: Kwargs, result: Any) -> None:
-    module, state = given.get("self"), given.get("state_dict")
-    if module is None or given.get("strict", True) or not isinstance(state, Mapping):
-        return
+def _check_lax_load(module: Any, state: Mapping[str, Any], result: Any) -> None:
     names = [name for name, _ in [*module.named_parameters(), *module.named_buffers()]]
     if not names or any(name in state for name in names) or checkpoints.took_any(result, state):
         return
@@ -61,12 +65,11 @@ def _fits(module: Any, names: List[str], state: Mapping[str, Any]) -> bool:
     return any(name in state for name in names) or bool(module_prefix.renames(module, state, False))
 
 
-def _check_save(given: Kwargs, _: Any) -> None:
-    file = given.get("f")
+def _check_save(saved: Any, file: Any) -> None:
     path = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
     if path is None:  # a buffer is a message, not a checkpoint
         return
-    refused = dict(_refused(given["obj"], "", checkpoints.allowed_classes(), set()))
+    refused = dict(_refused(saved, "", checkpoints.allowed_classes(), set()))
     if not refused:
         return
     held = some_of(f"{kind.__module__}.{kind.__qualname__}{at}" for kind, at in refused.items())

@@ -9,7 +9,7 @@ from typing import Any, MutableMapping, Optional, Tuple
 import torch
 from torch.utils.data import DataLoader
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Args, Call, Kwargs, with_parameters
 from ...core.callsite import user_line
 from ...core.findings import WARNED, Finding, deliver
 from ...core.ledger import Ledger
@@ -51,27 +51,27 @@ class _Epochs:
         self._backwards += 1
         return original(*args, **kwargs)
 
-    def begin(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
+    def begin(self, original: Call, loader: Any) -> Any:
         """Start a pass, if the loader's sampler shuffles by its epoch."""
-        iterator = original(*args, **kwargs)
+        iterator = original(loader)
         with self._ledger.contained():
-            sampler = _sampler_with_epoch(args[0])
+            sampler = _sampler_with_epoch(loader)
             if sampler is not None and isinstance(iterator, tuple(data_iterators.classes())):
                 self._by_iterator[iterator] = _Pass(sampler)
         return iterator
 
-    def fetch(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
+    def fetch(self, original: Call, iterator: Any) -> Any:
         """Note whether the last batch was trained on, and whether there is another."""
-        current = self._by_iterator.get(args[0])
+        current = self._by_iterator.get(iterator)
         if current is None:
-            return original(*args, **kwargs)
+            return original(iterator)
         if current.order is None:
             if current.backwards_at_fetch not in (None, self._backwards):
                 with self._ledger.contained():
                     self._compare_with_last(current)
             current.backwards_at_fetch = self._backwards if torch.is_grad_enabled() else None
         try:
-            return original(*args, **kwargs)
+            return original(iterator)
         except StopIteration:
             current.complete = True
             raise
@@ -97,6 +97,6 @@ def watch(ledger: Ledger) -> None:
     """Follow every loader, and every backward pass."""
     epochs = _Epochs(ledger)
     ledger.wrap(torch.autograd, "backward", compiler.unless_compiling(epochs.backward))
-    ledger.wrap(DataLoader, "__iter__", compiler.unless_compiling(epochs.begin))
+    ledger.wrap(DataLoader, "__iter__", compiler.unless_compiling(with_parameters(epochs.begin)))
     for iterator in data_iterators.classes():
-        ledger.wrap(iterator, "__next__", compiler.unless_compiling(epochs.fetch))
+        ledger.wrap(iterator, "__next__", compiler.unless_compiling(with_parameters(epochs.fetch)))

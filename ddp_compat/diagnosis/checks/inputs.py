@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Call, with_parameters
 from ...core.findings import WARNED, Finding, deliver
 from ...core.ledger import Ledger
 from ...torch_api import compiler, groups, streams
@@ -38,12 +38,12 @@ def watch(ledger: Ledger) -> None:
             else:
                 _compare(wrapper.process_group, recent)
 
-    def forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        wrapper = args[0]
-        if digests.get(wrapper, True) and wrapper.training and torch.is_grad_enabled():
+    @with_parameters
+    def forward(original: Call, self: Any, *inputs: Any, **kwargs: Any) -> Any:
+        if digests.get(self, True) and self.training and torch.is_grad_enabled():
             with ledger.contained():
-                look(wrapper, [args[1:], kwargs])
-        return original(*args, **kwargs)
+                look(self, [inputs, kwargs])
+        return original(self, *inputs, **kwargs)
 
     ledger.wrap(DistributedDataParallel, "forward", compiler.unless_compiling(forward))
 

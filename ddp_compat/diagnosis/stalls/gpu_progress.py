@@ -6,7 +6,7 @@ from typing import Any, List, Set, Tuple
 
 import torch
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Call, with_parameters
 from ...core.ledger import Ledger
 from ...ddp import registry
 from ...torch_api import streams
@@ -25,23 +25,23 @@ class GpuProgress:
         self._asking = threading.Lock()
         graph = getattr(torch.cuda, "CUDAGraph", None)
         if hasattr(graph, "capture_begin"):
-            ledger.wrap(graph, "capture_begin", self._around_capture_begin)
-            ledger.wrap(graph, "capture_end", self._around_capture_end)
+            ledger.wrap(graph, "capture_begin", with_parameters(self._capture_begin))
+            ledger.wrap(graph, "capture_end", with_parameters(self._capture_end))
 
-    def _around_capture_begin(self, begin: Call, args: Args, kwargs: Kwargs) -> Any:
+    def _capture_begin(self, original: Call, graph: Any, *args: Any, **kwargs: Any) -> Any:
         with self._asking:
-            self._captures.add(id(args[0]))
+            self._captures.add(id(graph))
         try:
-            return begin(*args, **kwargs)
+            return original(graph, *args, **kwargs)
         except BaseException:
-            self._captures.discard(id(args[0]))
+            self._captures.discard(id(graph))
             raise
 
-    def _around_capture_end(self, end: Call, args: Args, kwargs: Kwargs) -> Any:
+    def _capture_end(self, original: Call, graph: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            return end(*args, **kwargs)
+            return original(graph, *args, **kwargs)
         finally:
-            self._captures.discard(id(args[0]))
+            self._captures.discard(id(graph))
 
     def stuck_for(self) -> float:
         """Return for how long the GPU has not reached a marker that an earlier call queued."""

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any, List, Optional
 
-from ...core.arguments import Args, Call, Kwargs
+from ...core.arguments import Call, with_parameters
 from ...core.ledger import Ledger
 from ...ddp import step_taps
 from ...torch_api import compiler, data_iterators
@@ -19,14 +19,15 @@ class LoaderWatcher:
         self._progress: "weakref.WeakKeyDictionary[Any, List[int]]" = weakref.WeakKeyDictionary()
         self.batches_read = 0
         self._ran_out_at: Optional[int] = None
+        around = compiler.unless_compiling(with_parameters(self._next))
         for iterator in data_iterators.classes():
-            ledger.wrap(iterator, "__next__", compiler.unless_compiling(self._around_next))
+            ledger.wrap(iterator, "__next__", around)
 
-    def _around_next(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
-        progress = self._progress.setdefault(args[0], [step_taps.steps_finished, 0])
+    def _next(self, original: Call, iterator: Any) -> Any:
+        progress = self._progress.setdefault(iterator, [step_taps.steps_finished, 0])
         feeds_training = step_taps.steps_finished > progress[0]
         try:
-            batch = original(*args, **kwargs)
+            batch = original(iterator)
         except StopIteration:
             if feeds_training:
                 self._ran_out_at = step_taps.steps_finished

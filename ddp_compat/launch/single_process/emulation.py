@@ -1,7 +1,6 @@
 """On a torch built without ``torch.distributed``, supply what a world of one needs of it."""
 
 import contextlib
-import sys
 from typing import Any, Iterator, List, Optional
 
 import torch
@@ -9,10 +8,9 @@ import torch.distributed as dist
 from torch.nn.parallel.scatter_gather import scatter_kwargs
 
 from ...core.arguments import Args, Call, Kwargs
-from ...core.callsite import SCRIPT, module_of, stack, who_asks
+from ...core.callsite import SCRIPT, caller, module_of, who_asks
 from ...core.findings import RAISED, Finding, as_error
 from ...core.ledger import Ledger
-from ...core.wrapping import WRAPPER_CODE
 from .. import dist_guard
 from ..variables import number_in
 from . import collectives
@@ -32,9 +30,10 @@ def apply(ledger: Ledger) -> None:
 
 def _around_is_available(ask: Call, args: Args, kwargs: Kwargs) -> Any:
     """Say yes to the script and the sampler. torch and libraries would import what is not there."""
-    caller = next(frame for frame in stack(sys._getframe(1)) if frame.f_code is not WRAPPER_CODE)
-    needs_it = module_of(caller) in ("__main__", "torch.utils.data.distributed")
-    return needs_it or who_asks(caller) == SCRIPT or ask(*args, **kwargs)
+    asker = caller()
+    is_sampler = module_of(asker) == "torch.utils.data.distributed"
+    is_main = module_of(asker) == "__main__"  # even if it is installed
+    return is_sampler or is_main or who_asks(asker) == SCRIPT or ask(*args, **kwargs)
 
 
 class _World:
@@ -43,10 +42,16 @@ class _World:
     def __init__(self) -> None:
         self._backend: Optional[str] = None
 
-    def init_process_group(self, backend: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
-        given = dict(zip(("init_method", "timeout", "world_size"), args), **kwargs)
-        size = given.get("world_size", -1)
-        size = number_in("WORLD_SIZE") if size == -1 else size
+    def init_process_group(
+        self,
+        backend: Optional[str] = None,
+        init_method: Any = None,
+        timeout: Any = None,
+        world_size: int = -1,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        size = number_in("WORLD_SIZE") if world_size == -1 else world_size
         if size not in (None, 1):
             cause = f"The script asks for {size} ranks, but this torch has no distributed support."
             fix = "Have it ask for one rank, or install a build that has it."

@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional
 import torch
 
 from ddp_compat.core import versions
-from ddp_compat.core.arguments import Args, Call, Kwargs
+from ddp_compat.core.arguments import Args, Call, Kwargs, with_parameters
 from ddp_compat.core.ledger import Ledger
 from ddp_compat.torch_api import autocast
 
@@ -103,12 +103,12 @@ def _around_custom_backward(backward: Call, args: Args, kwargs: Kwargs) -> Any:
         return backward(*args, **kwargs)
 
 
-def _around_cpu(cpu: Call, args: Args, kwargs: Kwargs) -> Any:
+@with_parameters
+def _around_cpu(original: Call, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """Have half-precision tensors arrive on the host in float32."""
-    tensor = args[0]
     if is_on() and tensor.dtype in rules.HALVES and tensor.device.type in half_types:
         tensor = tensor.float()
-    return cpu(tensor, *args[1:], **kwargs)
+    return original(tensor, *args, **kwargs)
 
 
 def _switch_off_in_worker() -> None:
