@@ -1,7 +1,7 @@
 """The one import finder. It runs callbacks around an import, and serves modules of ours.
 
-wrapt's post-import hooks do the calling back, except for a plain top-level package: wrapt takes up
-to 90 ms to load, which a process that only imports argparse, or an old torch, would feel.
+wrapt's post-import hooks do the calling back, except for a plain top-level package: wrapt takes
+about 90 ms to load, which a process that only imports argparse, or an old torch, would feel.
 """
 
 import sys

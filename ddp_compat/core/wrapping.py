@@ -1,8 +1,7 @@
 """Wrap a function or method so that ``inspect`` cannot tell.
 
 However many patches wrap an attribute, it gets one replacement, which calls them in the table's
-order. That is a plain function: torch.compile and TorchScript skip wrapt's proxies, and pickle
-fails on them.
+order. That is a plain function, because pickle and an older torch.compile fail on wrapt's.
 """
 
 import sys
