@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from ..core import versions
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, with_parameters
 from ..core.ledger import Ledger
-from ..torch_api import kernels, nested
-from . import callers
+from ..torch_api import devices, kernels, nested
 
 _TO_FLOAT32 = """
     acos asin cosh cosine_similarity cumprod cumsum dist erfinv exp expm1 frobenius_norm
@@ -46,7 +45,7 @@ _HAS_FLOAT16 = versions.torch_at_least(versions.FLOAT16_ON_CPU)
 def apply(ledger: Ledger) -> None:
     """Follow each change of CUDA's switches, and register the missing rules."""
     for name in ("set_autocast_enabled", "set_autocast_dtype", "set_autocast_gpu_dtype"):
-        callers.wrap_builtin(ledger, torch, name, _follow_cuda)
+        devices.wrap_operator(ledger, torch, name, _follow_cuda)
     rules = kernels.Kernels(ledger)
     rules.supply_autocast(_TO_FLOAT32, functools.partial(_run_in, lambda args: torch.float32))
     rules.supply_autocast(_TO_WIDEST, functools.partial(_run_in, _widest))
@@ -55,9 +54,10 @@ def apply(ledger: Ledger) -> None:
         os.register_at_fork(after_in_child=lambda: ledger.open and _switch(False))
 
 
-def _follow_cuda(change: Call, args: Args, kwargs: Kwargs) -> Any:
-    change(*args, **kwargs)
-    if not args or not isinstance(args[0], str) or args[0] == "cuda":
+@with_parameters
+def _follow_cuda(change: Call, device_or_value: Any, *value: Any) -> Any:
+    change(device_or_value, *value)
+    if not isinstance(device_or_value, str) or device_or_value == "cuda":
         enabled = torch.is_autocast_enabled()
         _switch(enabled)
         _set_half_type(_cuda_half_type() if enabled and _HAS_FLOAT16 else torch.bfloat16)

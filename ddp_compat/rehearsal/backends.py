@@ -7,19 +7,18 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, by_name, with_parameters
 from ..core.ledger import Ledger
 from ..torch_api import groups
 from . import callers, gpus, refusals
 
 _NCCL_VERSION = (2, 18, 1)
-_ONLY_FOR_NCCL = ("pg_options", "device_id")
 
 _asked: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
 class ProcessGroupNCCL:
-    """This is here for its options, which are accepted and dropped."""
+    """Exists for its options, which are accepted and dropped."""
 
     class Options:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
@@ -45,25 +44,26 @@ def apply(ledger: Ledger) -> None:
         "ProcessGroupNCCL": ProcessGroupNCCL,
     }
     for module in (dist, groups.c10d()):
-        callers.show(ledger, module, shown, new=["ProcessGroupNCCL"])
-    callers.show(ledger, torch.cuda.nccl, {"version": lambda: _NCCL_VERSION})
+        callers.replace_for_script(ledger, module, shown, new=["ProcessGroupNCCL"])
+    callers.replace_for_script(ledger, torch.cuda.nccl, {"version": lambda: _NCCL_VERSION})
     ledger.after_import("torch.distributed.device_mesh", _wrap_mesh)
 
 
-def _on_gloo(create: Call, args: Args, kwargs: Kwargs, position: int, default: str) -> Any:
+def _on_gloo(create: Call, args: Args, kwargs: Kwargs, default: str) -> Any:
     """Create a group. Return the result, and the back end that gloo stands in for, if any."""
-    positional = len(args) > position
-    asked = str((args[position] if positional else kwargs.get("backend")) or default).lower()
+    given = by_name(create, args, kwargs)
+    if given is None:
+        return create(*args, **kwargs), None
+    asked = str(given.get("backend") or default).lower()
+    given.pop("device_id", None)
     if "nccl" not in asked and "cuda" not in asked:
-        return create(*args, **{name: kwargs[name] for name in kwargs if name != "device_id"}), None
-    kwargs = {name: value for name, value in kwargs.items() if name not in _ONLY_FOR_NCCL}
-    if positional:
-        return create(*args[:position], "gloo", *args[position + 1 :], **kwargs), asked
-    return create(*args, **dict(kwargs, backend="gloo")), asked
+        return create(**given), None
+    given.pop("pg_options", None)
+    return create(**dict(given, backend="gloo")), asked
 
 
 def _init(init: Call, args: Args, kwargs: Kwargs) -> Any:
-    result, asked = _on_gloo(init, args, kwargs, 0, default="nccl")
+    result, asked = _on_gloo(init, args, kwargs, default="nccl")
     if asked and dist.is_initialized():
         _asked[dist.group.WORLD] = asked
     return result
@@ -71,22 +71,28 @@ def _init(init: Call, args: Args, kwargs: Kwargs) -> Any:
 
 def _new_group(new_group: Call, args: Args, kwargs: Kwargs) -> Any:
     inherited = _asked.get(dist.group.WORLD, "") if dist.is_initialized() else ""
-    group, asked = _on_gloo(new_group, args, kwargs, 2, default=inherited)
+    group, asked = _on_gloo(new_group, args, kwargs, default=inherited)
     if asked and isinstance(group, dist.ProcessGroup):
         _asked[group] = asked
     return group
 
 
-def _new_subgroups(new_subgroups: Call, args: Args, kwargs: Kwargs) -> Any:
+@with_parameters
+def _new_subgroups(create: Call, group_size: Any = None, *rest: Any, **options: Any) -> Any:
     """By default there is one group for each machine's GPUs."""
-    size = args[0] if args else kwargs.pop("group_size", None)
-    return new_subgroups(gpus.count() if size is None else size, *args[1:], **kwargs)
+    return create(gpus.count() if group_size is None else group_size, *rest, **options)
 
 
-def _barrier(barrier: Call, args: Args, kwargs: Kwargs) -> Any:
-    if len(args) > 2:
-        args = (*args[:2], None, *args[3:])
-    return barrier(*args, **{name: kwargs[name] for name in kwargs if name != "device_ids"})
+@with_parameters
+def _barrier(
+    barrier: Call,
+    group: Any = None,
+    async_op: bool = False,
+    device_ids: Any = None,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    return barrier(group, async_op, None, *rest, **options)
 
 
 def _get_backend(group: Any = None) -> Any:
@@ -100,15 +106,15 @@ def _is_backend_available(backend: str) -> bool:
 
 
 def _wrap_mesh(module: Any, ledger: Ledger) -> None:
-    def on_cpu(position: int) -> Call:
-        def around(create: Call, args: Args, kwargs: Kwargs) -> Any:
-            if args[position : position + 1] == ("cuda",):
-                args = (*args[:position], "cpu", *args[position + 1 :])
-            elif kwargs.get("device_type") == "cuda":
-                kwargs = dict(kwargs, device_type="cpu")
-            return create(*args, **kwargs)
+    ledger.wrap(module, "init_device_mesh", _init_mesh, also_in=[dist])
+    ledger.wrap(module.DeviceMesh, "__init__", _mesh)
 
-        return around
 
-    ledger.wrap(module, "init_device_mesh", on_cpu(0), also_in=[dist])
-    ledger.wrap(module.DeviceMesh, "__init__", on_cpu(1))
+@with_parameters
+def _init_mesh(create: Call, device_type: str, *rest: Any, **options: Any) -> Any:
+    return create("cpu" if device_type == "cuda" else device_type, *rest, **options)
+
+
+@with_parameters
+def _mesh(create: Call, self: Any, device_type: str, *rest: Any, **options: Any) -> Any:
+    return create(self, "cpu" if device_type == "cuda" else device_type, *rest, **options)

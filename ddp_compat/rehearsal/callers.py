@@ -2,27 +2,28 @@
 
 import importlib
 import sys
+from types import FrameType
 from typing import Any, Dict, Mapping, Optional, Sequence
 
-from ..core.arguments import Call
+from ..core.callsite import TORCH, who_asks
 from ..core.ledger import Ledger
 from ..core.wrapping import look_alike
-from ..torch_api import compiler, devices
-
-# torchvision's codecs would hand a tensor that they take for a GPU's to a CUDA library.
-_SEE_THE_TRUTH = ("torch.", "functorch.", "ddp_compat.", "torchvision.io.")
+from ..torch_api import devices
 
 
 class _Audience(Dict[Optional[str], bool]):
-    """This maps a module's name to whether it is shown GPUs. Generated code has no name."""
+    """Remembers by name whether a module is shown GPUs. Of torch's own, only these parts are."""
 
     def __init__(self, *parts_of_torch: str) -> None:
         self._parts_of_torch = parts_of_torch
 
-    def __missing__(self, name: Optional[str]) -> bool:
-        self[name] = name is not None and (
-            not f"{name}.".startswith(_SEE_THE_TRUTH) or name.startswith(self._parts_of_torch)
-        )
+    def admit(self, frame: FrameType) -> bool:
+        name = frame.f_globals.get("__name__")  # the code that torch generates has none
+        # torchvision's codecs would hand a tensor that they take for a GPU's to a CUDA library.
+        if name is None or f"{name}.".startswith("torchvision.io."):
+            self[name] = False
+        else:
+            self[name] = who_asks(frame) != TORCH or name.startswith(self._parts_of_torch)
         return self[name]
 
 
@@ -32,23 +33,25 @@ _chooses_devices = _Audience(*devices.GPU_ONLY_MODULES, devices.MODULE_CASTS)
 
 # How far the asking frame is from the function that wants to know.
 DIRECT = 1
-THROUGH_WRAPPER = 2  # from an ``around`` function
+THROUGH_WRAPPER = 3  # from a handler under ``with_parameters``
 
 
 def sees_gpus(distance: int, audience: _Audience = _sees_gpus) -> bool:
     """Return whether the code that called our caller is to be shown GPUs."""
     try:
-        return audience[sys._getframe(distance + 1).f_globals.get("__name__")]
+        frame = sys._getframe(distance + 1)
     except ValueError:  # C++ is asking, from a thread of its own
         return False
+    known = audience.get(frame.f_globals.get("__name__"))
+    return audience.admit(frame) if known is None else known
 
 
-def speaks_for_script() -> bool:
-    """Return whether the device given to an ``around`` function is one that the script chose."""
+def script_chose_device() -> bool:
+    """Return whether the device that a handler was given comes from the script, and not torch."""
     return sees_gpus(THROUGH_WRAPPER + 1, _chooses_devices)
 
 
-def show(
+def replace_for_script(
     ledger: Ledger, module: Any, pretended: Mapping[str, Any], new: Sequence[str] = ()
 ) -> None:
     """Have the script find other values under those of these names that the module has.
@@ -91,11 +94,3 @@ def _shown(name: str, pretended: Any) -> property:
             del vars(module)[name]
 
     return property(read, write, delete)
-
-
-def wrap_builtin(
-    ledger: Ledger, module: Any, name: str, around: Call, also_in: Sequence[Any] = ()
-) -> None:
-    """Wrap an operator, if this torch has it, so that TorchScript and pickle still know it."""
-    if hasattr(module, name):
-        compiler.treat_as_original(ledger.wrap(module, name, around, also_in))

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..core import versions
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, with_parameters
 from ..core.ledger import Ledger
 from ..torch_api import groups, nested
 
@@ -37,18 +37,11 @@ def apply(ledger: Ledger) -> None:
             groups.wrap_function(ledger, name, _in_float32)
     for name, function in built.items():
         if hasattr(dist, name):
-            groups.wrap_function(ledger, name, _around(function))
-
-
-def _around(function: Call) -> Call:
-    def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        return function(original, *args, **kwargs)
-
-    return around
+            groups.wrap_function(ledger, name, with_parameters(function))
 
 
 class _Work:
-    """This is the handle of a collective that is followed by some local work."""
+    """The handle of a collective that is followed by some local work."""
 
     def __init__(self, work: Any, finish: Call) -> None:
         self._work = work

@@ -30,7 +30,7 @@ class _LooksLike(type):
 
 
 class device(metaclass=_LooksLike):
-    """This reads a bare index as a GPU's, which a build without CUDA refuses to do."""
+    """Reads a bare index as a GPU's, which a build without CUDA refuses to do."""
 
     __module__ = "torch"
     _real = _Device
@@ -43,7 +43,7 @@ class device(metaclass=_LooksLike):
 
 
 class Generator(metaclass=_LooksLike):
-    """This makes a CPU generator where one on a GPU is asked for."""
+    """Makes a CPU generator where one on a GPU is asked for."""
 
     __module__ = "torch"
     _real = _Generator
@@ -72,7 +72,7 @@ def apply(ledger: Ledger) -> None:
     if not _index_means_cuda():
         shown["device"] = device
     devices.alias_in_script_annotations(ledger, {device: _Device, Generator: _Generator})
-    callers.show(ledger, torch, shown)
+    callers.replace_for_script(ledger, torch, shown)
 
 
 def _index_means_cuda() -> bool:

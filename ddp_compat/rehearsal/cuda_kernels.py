@@ -1,4 +1,4 @@
-"""These CPU kernels stand in for CUDA's, so that SyncBatchNorm and GradScaler run unchanged."""
+"""CPU kernels that stand in for CUDA's, so that SyncBatchNorm and GradScaler run unchanged."""
 
 from typing import Any, List, Optional, Tuple
 

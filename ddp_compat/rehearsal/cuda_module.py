@@ -1,4 +1,4 @@
-"""This is what the script finds in ``torch.cuda``, and in the modules that describe CUDA."""
+"""What the script finds in ``torch.cuda``, and in the modules that describe CUDA."""
 
 import collections
 import contextlib
@@ -40,7 +40,7 @@ def _empty_block(*args: Any, **kwargs: Any) -> Iterator[None]:
 
 
 class device:
-    """This makes a GPU the current one inside a block."""
+    """Makes a GPU the current one inside a block."""
 
     def __init__(self, device: Any) -> None:
         nowhere = isinstance(device, int) and device < 0
@@ -140,4 +140,4 @@ def apply(ledger: Ledger) -> None:
     ]
     for module, table in views:
         if module is not None:
-            callers.show(ledger, module, table)
+            callers.replace_for_script(ledger, module, table)

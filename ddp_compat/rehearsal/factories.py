@@ -5,7 +5,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, with_parameters
 from ..core.ledger import Ledger
 from ..torch_api import devices
 from . import callers, gpus, placement, seeds, tensor_types
@@ -27,31 +27,38 @@ def apply(ledger: Ledger) -> None:
     if devices.DEFAULT_DEVICE_MODE is not None:
         ledger.wrap(devices.DEFAULT_DEVICE_MODE, "__torch_function__", _supply_default_device)
     for name in _FUNCTIONS:
-        callers.wrap_builtin(ledger, torch, name, _convert if name in _SHARING_MEMORY else _create)
+        devices.wrap_operator(ledger, torch, name, _convert if name in _SHARING_MEMORY else _create)
     for name in ("fftfreq", "rfftfreq"):
-        callers.wrap_builtin(ledger, torch.fft, name, _create)
-    callers.wrap_builtin(ledger, torch.nested, "nested_tensor", _create)
+        devices.wrap_operator(ledger, torch.fft, name, _create)
+    devices.wrap_operator(ledger, torch.nested, "nested_tensor", _create)
     for name in ("from_numpy", "frombuffer"):
-        callers.wrap_builtin(ledger, torch, name, _adopt)
+        devices.wrap_operator(ledger, torch, name, _adopt)
     for name in _METHODS:
         ledger.wrap(Tensor, name, _create)
 
 
-def _create(create: Call, args: Args, kwargs: Kwargs) -> Any:
-    device = kwargs.get("device")
-    if kwargs.get("pin_memory"):
-        return placement.record(create(*args, **dict(kwargs, pin_memory=False)), placement.PINNED)
+@with_parameters
+def _create(
+    create: Call, *args: Any, device: Any = None, pin_memory: bool = False, **options: Any
+) -> Any:
     if device is None:
-        return _in_default_place(create(*args, **kwargs), args, kwargs)
-    place = placement.place_named(device)
-    if place is None:
-        return create(*args, **kwargs)
-    # torch's own code passes on the CPU that it reads from tensors, wherever they are meant to be.
-    if place == placement.HOST and not callers.sees_gpus(callers.THROUGH_WRAPPER):
-        return create(*args, **kwargs)
+        tensor = create(*args, **options)
+        if pin_memory:
+            return placement.record(tensor, placement.PINNED)
+        return _in_default_place(tensor, args, options)
+    place = placement.PINNED if pin_memory else placement.place_named(device)
+    if place is None or _passed_on_by_torch(place):
+        return create(*args, device=device, **options)
     if place >= 0:
         seeds.start()
-    return placement.record(create(*args, **dict(kwargs, device=gpus.CPU)), place)
+    return placement.record(
+        create(*args, device=device if pin_memory else gpus.CPU, **options), place
+    )
+
+
+def _passed_on_by_torch(place: Optional[int]) -> bool:
+    """torch's code passes on the CPU that it reads from tensors, wherever they are meant to be."""
+    return place == placement.HOST and not callers.sees_gpus(callers.THROUGH_WRAPPER + 1)
 
 
 def _in_default_place(tensor: Tensor, args: Args, kwargs: Kwargs) -> Tensor:
@@ -72,25 +79,28 @@ def _adopt(adopt: Call, args: Args, kwargs: Kwargs) -> Any:
     return placement.record(adopt(*args, **kwargs), placement.HOST)
 
 
-def _convert(convert: Call, args: Args, kwargs: Kwargs) -> Any:
-    """These return their argument or share its memory, unless they have to move it."""
-    place = placement.place_named(kwargs.get("device"))
-    if place == placement.HOST and not callers.sees_gpus(callers.THROUGH_WRAPPER):
-        return convert(*args, **kwargs)
+@with_parameters
+def _convert(convert: Call, *args: Any, device: Any = None, **options: Any) -> Any:
+    """Return the argument or share its memory, unless it has to be moved."""
+    place = placement.place_named(device)
+    if _passed_on_by_torch(place):
+        return convert(*args, device=device, **options)
     if place is None:
-        return _in_default_place(convert(*args, **kwargs), args, kwargs)
-    tensor = convert(*args, **dict(kwargs, device=gpus.CPU))
+        return _in_default_place(convert(*args, device=device, **options), args, options)
+    tensor = convert(*args, device=gpus.CPU, **options)
     if not args or not isinstance(args[0], Tensor):
         placement.record(tensor, placement.HOST)
     return placement.moved(tensor, place)
 
 
-def _supply_default_device(dispatch: Call, args: Args, kwargs: Kwargs) -> Any:
-    mode, function, *rest = args
-    options = (rest[2] if len(rest) > 2 else None) or {}
-    applies = function in devices.DEFAULT_DEVICE_FACTORIES and options.get("device") is None
+@with_parameters
+def _supply_default_device(
+    dispatch: Call, mode: Any, func: Call, types: Any, args: Args = (), kwargs: Any = None
+) -> Any:
+    options = kwargs or {}
+    applies = func in devices.DEFAULT_DEVICE_FACTORIES and options.get("device") is None
     if not applies or mode.device.type != "cuda":
-        return dispatch(*args, **kwargs)
+        return dispatch(mode, func, types, args, kwargs)
     seeds.start()
-    tensor = dispatch(mode, function, *rest[:2], dict(options, device=gpus.CPU))
+    tensor = dispatch(mode, func, types, args, dict(options, device=gpus.CPU))
     return placement.record(tensor, gpus.index_of(mode.device))

@@ -1,4 +1,4 @@
-"""These are the pretended GPUs: how many there are, their names, and which is the current one."""
+"""The pretended GPUs: how many there are, their names, and which is the current one."""
 
 import operator
 import os

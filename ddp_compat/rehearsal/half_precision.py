@@ -13,7 +13,7 @@ from torch.nn import functional
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
 from ..torch_api import devices, kernels, nested
-from . import autocast, callers
+from . import autocast
 
 # Autocast runs these in half precision.
 _METHODS = "addbmm addmm baddbmm bmm matmul mm".split()
@@ -28,13 +28,13 @@ _is_fast = functools.lru_cache()(kernels.has_fast_products)
 def apply(ledger: Ledger) -> None:
     """Wrap the matrix products, the convolutions and the recurrent layers."""
     for name in (*_METHODS, *_FUNCTIONS):
-        callers.wrap_builtin(ledger, torch, name, _product, also_in=[functional])
+        devices.wrap_operator(ledger, torch, name, _product, also_in=[functional])
     for name in ("linear", "scaled_dot_product_attention"):
-        callers.wrap_builtin(ledger, functional, name, _product)
+        devices.wrap_operator(ledger, functional, name, _product)
     for name in (*_METHODS, "__matmul__"):
         ledger.wrap(Tensor, name, _product)
     for name in _RNNS:
-        callers.wrap_builtin(ledger, devices.RNN_FUNCTIONS, name, _recurrence)
+        devices.wrap_operator(ledger, devices.RNN_FUNCTIONS, name, _recurrence)
 
 
 def _recurrence(compute: Call, args: Args, kwargs: Kwargs) -> Any:

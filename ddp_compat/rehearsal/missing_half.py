@@ -12,8 +12,7 @@ from torch import Tensor
 from ..core import versions
 from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
-from ..torch_api import kernels, nested
-from . import callers
+from ..torch_api import devices, kernels, nested
 
 
 def apply(ledger: Ledger) -> None:
@@ -43,7 +42,7 @@ def _watch_for_half(ledger: Ledger) -> None:
     for name in ("half", "to", "type"):
         ledger.wrap(Tensor, name, cast)
     for name in ("empty", "full", "ones", "rand", "randn", "tensor", "zeros"):
-        callers.wrap_builtin(ledger, torch, name, cast)
+        devices.wrap_operator(ledger, torch, name, cast)
 
 
 def _run_or_widen(operator: Call, *args: Any, **kwargs: Any) -> Any:

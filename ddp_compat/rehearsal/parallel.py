@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel, comm
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, with_parameters
 from ..core.ledger import Ledger
 from ..torch_api import devices, nested, one_rank
 from . import callers, gpus, placement, streams
@@ -47,23 +47,26 @@ def _attribute(name: str) -> property:
     return property(read, write)
 
 
-def _wrap_model(wrap: Call, args: Args, kwargs: Kwargs) -> Any:
-    asked = dict(zip(("device_ids", "output_device"), args[2:]), **kwargs)
-    indices = [gpus.index_or_current(device) for device in asked.get("device_ids") or ()]
-    if len(indices) > 1:
-        return wrap(*args, **kwargs)  # which refuses it, with or without GPUs
-    kwargs = {name: kwargs[name] for name in kwargs if name not in ("device_ids", "output_device")}
-    wrap(*args[:2], *[None for _ in args[2:4]], *args[4:], **kwargs)
-    ddp = args[0]
-    place = placement.place_of(next(ddp.module.parameters()))
-    shown = _shown[ddp] = {}
+@with_parameters
+def _wrap_model(
+    wrap: Call,
+    self: Any,
+    module: Any,
+    device_ids: Any = None,
+    output_device: Any = None,
+    *rest: Any,
+    **options: Any,
+) -> None:
+    indices = [gpus.index_or_current(device) for device in device_ids or ()]
+    several = device_ids if len(indices) > 1 else None  # which it refuses, with or without GPUs
+    wrap(self, module, several, None, *rest, **options)
+    place = placement.place_of(next(self.module.parameters()))
+    shown = _shown[self] = {}
     if place >= 0:
         shown.update(device=placement.device_at(place), device_type="cuda")
     if indices:
-        output = asked.get("output_device")
-        output = indices[0] if output is None else _place(output)
+        output = indices[0] if output_device is None else _place(output_device)
         shown.update(device_ids=indices, output_device=output)
-    return None
 
 
 def _forward(forward: Call, args: Args, kwargs: Kwargs) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ..core import findings
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, by_name, with_parameters
 from ..core.ledger import Ledger
 from ..torch_api import compiler, devices
 from . import callers
@@ -31,7 +31,7 @@ def apply(ledger: Ledger) -> None:
     """Refuse graph capture, CUDA extensions and Triton, and run ``torch.compile`` uncompiled."""
     capture = dict.fromkeys(("graph", "graph_pool_handle", "make_graphed_callables"), _capture)
     for module in (torch.cuda, torch.cuda.graphs):
-        callers.show(ledger, module, dict(capture, CUDAGraph=CUDAGraph))
+        callers.replace_for_script(ledger, module, dict(capture, CUDAGraph=CUDAGraph))
     ledger.after_import("torch.utils.cpp_extension", _wrap_builders)
     ledger.after_import("triton.runtime.jit", lambda m, _: _wrap_launch(m.JITFunction, ledger))
     ledger.after_import("triton.runtime.autotuner", lambda m, _: _wrap_launch(m.Autotuner, ledger))
@@ -43,7 +43,7 @@ def _capture(*args: Any, **kwargs: Any) -> Any:
 
 
 class CUDAGraph:
-    """This is a class so that annotations can name it."""
+    """A class, so that annotations can name it."""
 
     __init__ = _capture
 
@@ -53,14 +53,17 @@ def _wrap_builders(cpp_extension: Any, ledger: Ledger) -> None:
         ledger.wrap(cpp_extension, name, _build)
 
 
-def _build(build: Call, args: Args, kwargs: Kwargs) -> Any:
-    options = dict(zip(("name", "sources"), args), **kwargs)
-    sources = options.get("sources") or ()
+@with_parameters
+def _build(build: Call, name: str, *rest: Any, **options: Any) -> Any:
+    given = (
+        by_name(build, (name, *rest), options) or {}
+    )  # load and load_inline order them differently
+    sources = given.get("sources") or ()
     paths = [sources] if isinstance(sources, (str, os.PathLike)) else sources
     from_files = any(str(path).endswith((".cu", ".cuh")) for path in paths)
-    if from_files or options.get("cuda_sources") or options.get("with_cuda"):
-        raise refusal(f"The CUDA extension {options.get('name')!r}")
-    return build(*args, **kwargs)
+    if from_files or given.get("cuda_sources") or given.get("with_cuda"):
+        raise refusal(f"The CUDA extension {name!r}")
+    return build(name, *rest, **options)
 
 
 def _wrap_launch(kernel_type: type, ledger: Ledger) -> None:

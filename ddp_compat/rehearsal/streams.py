@@ -9,7 +9,7 @@ from . import gpus, placement
 
 
 class Event:
-    """This records the time of the clock."""
+    """Records the time of the clock."""
 
     def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
         self.enable_timing = enable_timing
@@ -36,14 +36,14 @@ class Event:
 
 
 class DeviceEvent(Event):
-    """This has the signature of ``torch.Event``."""
+    """Has the signature of ``torch.Event``."""
 
     def __init__(self, device: Any = None, *, enable_timing: bool = False, **kwargs: Any) -> None:
         super().__init__(enable_timing)
 
 
 class Stream:
-    """This can be made the current stream of its GPU, and is always idle."""
+    """Can be made the current stream of its GPU, and is always idle."""
 
     cuda_stream = 0
 

@@ -1,11 +1,11 @@
-"""These stand in for ``torch.cuda.FloatTensor`` and its kin, as classes and as strings."""
+"""Stand-ins for ``torch.cuda.FloatTensor`` and its kin, as classes and as strings."""
 
 from typing import Any, List, Optional
 
 import torch
 from torch import Tensor
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, with_parameters
 from ..core.ledger import Ledger
 from . import callers, gpus, placement
 from .tensors import gpu_of
@@ -63,27 +63,27 @@ def _cpu_name(kind: Any) -> Optional[str]:
     return None
 
 
-def _type(convert: Call, args: Args, kwargs: Kwargs) -> Any:
-    tensor, options = args[0], dict(zip(("dtype", "non_blocking"), args[1:]), **kwargs)
-    kind = options.pop("dtype", None)
-    if kind is None:
-        name = convert(tensor)
-        on_gpu = callers.sees_gpus(callers.THROUGH_WRAPPER) and gpu_of(tensor) >= 0
+@with_parameters
+def _type(convert: Call, self: Tensor, dtype: Any = None, *rest: Any, **options: Any) -> Any:
+    if dtype is None:
+        name = convert(self)
+        on_gpu = callers.sees_gpus(callers.THROUGH_WRAPPER) and gpu_of(self) >= 0
         return name.replace("torch.", _CUDA_PREFIX, 1) if on_gpu else name
-    if _cpu_name(kind) is not None:
-        index = gpu_of(tensor) if gpu_of(tensor) >= 0 else gpus.current()
-        return placement.moved(tensor, index, convert(tensor, _cpu_name(kind), **options))
-    converted = convert(*args, **kwargs)
-    if isinstance(kind, torch.dtype) or not callers.speaks_for_script():
+    converted = convert(self, _cpu_name(dtype) or dtype, *rest, **options)
+    if _cpu_name(dtype) is not None:
+        return placement.moved(
+            self, gpu_of(self) if gpu_of(self) >= 0 else gpus.current(), converted
+        )
+    if isinstance(dtype, torch.dtype) or not callers.script_chose_device():
         return converted
-    follows_default = kind is Tensor and default_is_cuda()
-    return placement.moved(tensor, gpus.current() if follows_default else placement.HOST, converted)
+    follows_default = dtype is Tensor and default_is_cuda()
+    return placement.moved(self, gpus.current() if follows_default else placement.HOST, converted)
 
 
-def _set_default(set_default: Call, args: Args, kwargs: Kwargs) -> Any:
-    kind = (*args, *kwargs.values())[0]
-    name = _cpu_name(kind)
-    set_default(name or kind)
+@with_parameters
+def _set_default(set_default: Call, t: Any) -> Any:
+    name = _cpu_name(t)
+    set_default(name or t)
     _cuda_default[:] = [name] if name else []
     if name:
         placement.use(gpus.current())

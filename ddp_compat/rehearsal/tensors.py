@@ -1,11 +1,11 @@
 """A tensor's methods move it to and from pretended GPUs, and say where it is."""
 
-from typing import Any
+from typing import Any, Dict
 
 import torch
 from torch import Tensor, nn
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, with_parameters
 from ..core.ledger import Ledger
 from ..torch_api import devices
 from . import callers, gpus, placement
@@ -18,7 +18,7 @@ _real_to = Ledger.original(Tensor, "to")
 
 def apply(ledger: Ledger) -> None:
     """Wrap the methods and properties of a tensor that concern its device."""
-    methods = {
+    methods: Dict[str, Call] = {
         "to": _to,
         "cuda": _cuda,
         "cpu": _cpu,
@@ -26,9 +26,11 @@ def apply(ledger: Ledger) -> None:
         "get_device": _get_device,
         "pin_memory": _pin_memory,
         "is_pinned": _is_pinned,
-        "record_stream": lambda original, args, kwargs: None,
+        "record_stream": lambda original, self, s: None,
     }
-    wrapped = {name: ledger.wrap(Tensor, name, around) for name, around in methods.items()}
+    wrapped = {
+        name: ledger.wrap(Tensor, name, with_parameters(each)) for name, each in methods.items()
+    }
     devices.allow_on_lazy_parameters(ledger, *(wrapped[name] for name in ("to", "cuda", "cpu")))
     ledger.set(Tensor, "device", property(_device))
     for name, on_gpu in (("is_cuda", True), ("is_cpu", False)):
@@ -56,37 +58,27 @@ def _flag(real: Call, on_gpu: bool) -> property:
     return property(read)
 
 
-def _get_device(get_device: Call, args: Args, kwargs: Kwargs) -> Any:
-    if sees_gpus(THROUGH_WRAPPER) and gpu_of(args[0]) >= 0:
-        return gpu_of(args[0])
-    return get_device(*args, **kwargs)
+def _get_device(get_device: Call, self: Tensor) -> Any:
+    return gpu_of(self) if sees_gpus(THROUGH_WRAPPER) and gpu_of(self) >= 0 else get_device(self)
 
 
-def _to(to: Call, args: Args, kwargs: Kwargs) -> Any:
-    target = args[1] if len(args) > 1 else None
-    by_keyword = kwargs.get("device") is not None
-    if by_keyword:
-        target = kwargs["device"]
-    elif isinstance(target, Tensor):
-        return _beside(target, args[0], to(*args, **kwargs))
-    place = None if isinstance(target, torch.dtype) else placement.place_named(target)
+def _to(to: Call, self: Tensor, device: Any, *rest: Any, **options: Any) -> Any:
+    """``device`` may also be a dtype, or a tensor that has both."""
+    if isinstance(device, Tensor):
+        return _beside(device, self, to(self, device, *rest, **options))
+    place = None if isinstance(device, torch.dtype) else placement.place_named(device)
     if place is None:
-        return to(*args, **kwargs)
-    if place == HOST and not callers.speaks_for_script():
+        return to(self, device, *rest, **options)
+    if place == HOST and not callers.script_chose_device():
         # torch is following another tensor, which may be meant to be on a GPU.
-        if placement.recorded(args[0]) == HOST:
-            placement.record(args[0], None)
-        return to(*args, **kwargs)
-    if by_keyword:
-        converted = to(*args, **dict(kwargs, device=gpus.CPU))
-    else:
-        converted = to(args[0], gpus.CPU, *args[2:], **kwargs)
-    return placement.moved(args[0], place, converted)
+        if placement.recorded(self) == HOST:
+            placement.record(self, None)
+        return to(self, device, *rest, **options)
+    return placement.moved(self, place, to(self, gpus.CPU, *rest, **options))
 
 
-def _type_as(type_as: Call, args: Args, kwargs: Kwargs) -> Any:
-    converted = type_as(*args, **kwargs)
-    return _beside(args[1] if len(args) > 1 else kwargs["other"], args[0], converted)
+def _type_as(type_as: Call, self: Tensor, other: Tensor) -> Any:
+    return _beside(other, self, type_as(self, other))
 
 
 def _beside(other: Tensor, source: Tensor, converted: Tensor) -> Tensor:
@@ -96,36 +88,34 @@ def _beside(other: Tensor, source: Tensor, converted: Tensor) -> Tensor:
     return placement.moved(source, max(placement.place_of(other), HOST), converted)
 
 
-def _cuda(_: Call, args: Args, kwargs: Kwargs) -> Any:
-    options = dict(zip(("device", "non_blocking"), args[1:]), **kwargs)
-    device = options.pop("device", None)
+def _cuda(
+    _: Call, self: Tensor, device: Any = None, non_blocking: bool = False, **options: Any
+) -> Any:
     index = gpus.current() if device is None else gpus.index_of(device)
     if index is None:
         raise RuntimeError("Invalid device, must be cuda device")
-    return placement.moved(args[0], index, _real_to(args[0], gpus.CPU, **options))
+    return placement.moved(self, index, _real_to(self, gpus.CPU, **options))
 
 
-def _cpu(cpu: Call, args: Args, kwargs: Kwargs) -> Any:
-    converted = cpu(*args, **kwargs)
-    return placement.moved(args[0], HOST, converted) if callers.speaks_for_script() else converted
+def _cpu(cpu: Call, self: Tensor, **options: Any) -> Any:
+    converted = cpu(self, **options)
+    return placement.moved(self, HOST, converted) if callers.script_chose_device() else converted
 
 
-def _pin_memory(_: Call, args: Args, kwargs: Kwargs) -> Any:
-    return placement.moved(args[0], PINNED)
+def _pin_memory(_: Call, self: Tensor, device: Any = None) -> Any:
+    return placement.moved(self, PINNED)
 
 
-def _is_pinned(_: Call, args: Args, kwargs: Kwargs) -> Any:
-    return sees_gpus(THROUGH_WRAPPER) and placement.recorded(args[0]) == PINNED
+def _is_pinned(_: Call, self: Tensor, device: Any = None) -> Any:
+    return sees_gpus(THROUGH_WRAPPER) and placement.recorded(self) == PINNED
 
 
-def _module_to(to: Call, args: Args, kwargs: Kwargs) -> Any:
+@with_parameters
+def _module_to(to: Call, self: nn.Module, device: Any, *rest: Any, **options: Any) -> Any:
     """A build without CUDA cannot parse a bare index, and a tensor would stand for the CPU."""
-    if len(args) > 1 and isinstance(args[1], Tensor) and gpu_of(args[1]) >= 0:
-        return to(args[0], placement.device_at(gpu_of(args[1])), args[1].dtype, *args[2:], **kwargs)
-    args = (args[0], *map(_spelled_out, args[1:2]), *args[2:])
-    if "device" in kwargs:
-        kwargs = dict(kwargs, device=_spelled_out(kwargs["device"]))
-    return to(*args, **kwargs)
+    if isinstance(device, Tensor) and gpu_of(device) >= 0:
+        return to(self, placement.device_at(gpu_of(device)), device.dtype, *rest, **options)
+    return to(self, _spelled_out(device), *rest, **options)
 
 
 def _spelled_out(device: Any) -> Any:

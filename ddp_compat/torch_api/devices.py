@@ -1,13 +1,14 @@
-"""These are the private places where torch handles a device, which ``--cpu`` has to reach."""
+"""The private places where torch handles a device, which ``--cpu`` has to reach."""
 
 import importlib
-from typing import Any, Mapping, Optional
+from typing import Any, Mapping, Optional, Sequence
 
 import torch
 from torch.multiprocessing.reductions import SharedCache, StorageWeakRef
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Call, with_parameters
 from ..core.ledger import Ledger
+from . import compiler
 
 # These parts of torch have no way of working on a CPU, so they see GPUs as the script does.
 GPU_ONLY_MODULES = (
@@ -65,7 +66,7 @@ class _Note(StorageWeakRef):
 
 
 class StorageNotes:
-    """This holds a number for each storage. It keeps none alive, and nothing of it is pickled."""
+    """Holds a number for each storage. It keeps none alive, and nothing of it is pickled."""
 
     def __init__(self) -> None:
         self._notes = SharedCache()
@@ -93,6 +94,14 @@ def allow_on_lazy_parameters(ledger: Ledger, *methods: Call) -> None:
     ledger.set(mixin, "_allowed_methods", [*mixin._allowed_methods, *methods])
 
 
+def wrap_operator(
+    ledger: Ledger, module: Any, name: str, around: Call, also_in: Sequence[Any] = ()
+) -> None:
+    """Wrap an operator, if this torch has it, so that TorchScript and pickle still know it."""
+    if hasattr(module, name):
+        compiler.treat_as_original(ledger.wrap(module, name, around, also_in))
+
+
 def wrap_script_calls(ledger: Ledger, around: Call) -> None:
     """Wrap each call from Python into TorchScript."""
     for name in ("ScriptFunction", "ScriptMethod"):
@@ -103,9 +112,10 @@ def wrap_script_calls(ledger: Ledger, around: Call) -> None:
 def alias_in_script_annotations(ledger: Ledger, aliases: Mapping[type, type]) -> None:
     """Have TorchScript read each of these classes as another in annotations."""
 
-    def resolve(original: Call, args: Args, kwargs: Kwargs) -> Any:
-        real = [aliases[alias] for alias in aliases if alias is args[0]]
-        return original(real[0] if real else args[0], *args[1:], **kwargs)
+    @with_parameters
+    def resolve(original: Call, ann: Any, *rest: Any, **options: Any) -> Any:
+        real = next((aliases[alias] for alias in aliases if alias is ann), ann)
+        return original(real, *rest, **options)
 
     annotations = getattr(torch.jit, "annotations", None)
     if annotations is not None:

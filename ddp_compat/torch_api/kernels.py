@@ -22,7 +22,7 @@ _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
 
 class Kernels:
-    """These kernels, for the operators of one namespace, last until the ledger is undone."""
+    """Kernels for the operators of one namespace, which last until the ledger is undone."""
 
     def __init__(self, ledger: Ledger, namespace: str = "aten") -> None:
         self._operators = getattr(torch.ops, namespace)
