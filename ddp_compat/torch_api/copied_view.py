@@ -4,9 +4,9 @@ from typing import Any, Callable, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from .kernels import written_by
+from .nested import map_tensors
 
 _shares_memory = vars(torch._C)["_is_alias_of"]
 
@@ -68,12 +68,13 @@ class _Copy(Tensor):
             return value._plain
 
         def watched(value: Any) -> Any:
-            for origin in origins if isinstance(value, Tensor) else ():
+            for origin in origins:
                 if _shares_memory(value, origin.memory):
                     return cls.of(value, origin)
             return value
 
-        return tree_map(watched, operator(*tree_map(read, args), **tree_map(read, kwargs or {})))
+        plain_args, plain_kwargs = map_tensors(read, (args, kwargs or {}))
+        return map_tensors(watched, operator(*plain_args, **plain_kwargs))
 
     def numpy(self, *, force: bool = False) -> NoReturn:
         raise self._origin.refusal("the script shared the copy with NumPy")
