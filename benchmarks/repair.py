@@ -8,6 +8,7 @@ from common import compare, make_model, on_ranks, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
+from ddp_compat.core.findings import REPAIRED, Finding
 from ddp_compat.ddp import registry
 
 
@@ -28,9 +29,9 @@ def main(width):
         stepper(wrapper, batch=2)()
         wrapper.zero_grad()
         tracked = registry.by_id[id(wrapper.float())]
-        changes = tracked.model.changes(wrapper)
+        mistake = Finding.here("recast", "cast-after-wrap", "", "", REPAIRED)
         dist.barrier()
-        return seconds(lambda: tracked._repair(wrapper, changes))
+        return seconds(lambda: tracked.after_foreign_cast(wrapper, mistake))
 
     size = sum(parameter.numel() for parameter in model.parameters()) / 1e6
     compare(f"{size:.1f} M weights, fresh wrap against repair", measure, rounds=20)

@@ -11,7 +11,7 @@ from common import make_model, on_ranks, say, seconds, stepper
 from torch.nn.parallel import DistributedDataParallel
 
 import ddp_compat
-from ddp_compat.ddp import checkin
+from ddp_compat.ddp import schedule
 
 WARM_UP = 17  # past the early check-ins; every block of INTERVAL steps then holds one
 CLOCKS = {"wall": time.perf_counter, "CPU": time.process_time}
@@ -75,7 +75,7 @@ def block(make_step, tensors, order):
 
     pairs = [
         {ours: timed(ours) for ours in order.sample([False, True], 2)}
-        for _ in range(checkin.INTERVAL)
+        for _ in range(schedule.INTERVAL)
     ]
     install(True)
     return pairs
@@ -84,8 +84,8 @@ def block(make_step, tensors, order):
 def report(label, clock, blocks):
     stock = statistics.median(pair[False]["wall"] for pairs in blocks for pair in pairs)
     extras = [[pair[True][clock] - pair[False][clock] for pair in pairs] for pairs in blocks]
-    check_in = statistics.median(extra[checkin.INTERVAL - WARM_UP - 1] for extra in extras)
-    medians = [statistics.median(extra) + check_in / checkin.INTERVAL for extra in extras]
+    check_in = statistics.median(extra[schedule.INTERVAL - WARM_UP - 1] for extra in extras)
+    medians = [statistics.median(extra) + check_in / schedule.INTERVAL for extra in extras]
     added, error = statistics.mean(medians), statistics.stdev(medians) / len(medians) ** 0.5
     say(
         f"{label}: {stock * 1e3:.2f} ms + {added * 1e6:.0f} us of {clock} time (standard error"

@@ -1,4 +1,4 @@
-"""Notice training through ``.module``. DDP reduces nothing then, so ranks compare in the store.
+"""Notices training through ``.module``. DDP reduces nothing then, so ranks compare in the store.
 
 A backward pass that bypasses the wrapper is often right: an attack, a saliency map, gradients
 averaged by hand. Only weights that then differ between ranks make it a mistake.
@@ -16,7 +16,7 @@ from ..core.findings import WARNED, Finding
 from ..core.ledger import Ledger
 from ..torch_api import compiler
 from .changes import Entry
-from .drift import guarded_digests
+from .digest import guarded_digests
 from .drift_causes import BYPASS_CAUSE, BYPASS_FIX, last_agreement
 from .peers import Peers, checksum
 from .store import STORE_ERRORS
@@ -26,7 +26,7 @@ _NAMED_PARAMETERS = 16  # those compared one by one; the rest are compared as on
 
 
 class BypassDetector:
-    """This counts the backward passes that bypass one wrapper, and compares once."""
+    """Counts the backward passes that bypass one wrapper, and compares once."""
 
     def __init__(self) -> None:
         self.line: Optional[Line] = None  # of one since the replicas last agreed
@@ -44,15 +44,16 @@ class BypassDetector:
 
     def reset_count(self) -> None:
         """Note a forward pass through the wrapper."""
-        self.in_a_row = 0
-        self._tap.undo()
+        if self.in_a_row:
+            self.in_a_row = 0
+            self._tap.undo()
 
     def forget_line(self) -> None:
         """Note that the replicas agree, so that the passes so far did no harm."""
         self.line = None
 
     def _find_line_of_next_call(self, model: nn.Module) -> None:
-        """This taps the class, because a hook on the module itself would get into checkpoints."""
+        """Tap the class, because a hook on the module itself would get into checkpoints."""
         key = id(model)
 
         def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
@@ -70,11 +71,11 @@ class BypassDetector:
         """Compare with one neighbour. Each writes and then reads, so the later one sees both."""
         self._compared = True
         self._tap.undo()
-        digests = guarded_digests([entry.parameter for entry in trained])
-        mine = digests[:_NAMED_PARAMETERS] + [str(checksum(digests[_NAMED_PARAMETERS:]))]
+        digests = list(guarded_digests({e.name: e.parameter for e in trained}).values())
+        mine = digests[:_NAMED_PARAMETERS] + [checksum(digests[_NAMED_PARAMETERS:])]
         notes = []
         with contextlib.suppress(*STORE_ERRORS):
-            if digests:
+            if len(digests) == len(trained):
                 keys, pair = peers.namespace("bypass"), str(min(peers.index, peers.size - 2) // 2)
                 keys.append(pair, {"rank": peers.rank, "digests": mine})
                 notes = keys.notes(pair)

@@ -1,68 +1,65 @@
-"""Record what casts did to a model. Nothing here communicates: other ranks may not be there."""
+"""Records what casts did to a model. Nothing here communicates: other ranks may not be there."""
 
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Dict, List, NamedTuple, Optional, Tuple
 
 import torch
 from torch import nn
 
 from ..core.callsite import Line, user_line
 from ..torch_api import modules
-from .peers import checksum
 
 _WIDTH = {torch.float32: 1, torch.float64: 2}  # each holds every value of the narrower floats
 
 
+class Rounding(NamedTuple):
+    """The history of a frozen parameter or a buffer that was cast."""
+
+    original: torch.dtype
+    through: Tuple[str, ...] = ()  # the dtypes on its way that cannot hold every value
+    line: Optional[Line] = None  # of the first cast to one of those
+
+
 class CastLog:
-    """This holds the casts of which the other ranks have not been told."""
+    """Holds the casts of which the other ranks have not been told."""
 
     def __init__(self, buffer_dtypes: List[torch.dtype]) -> None:
-        self.line: Optional[Line] = None  # None if they left no trace
-        self.losses = 0  # a checksum of those that rounded something, or cut a parameter off
-        self.since_forward = False  # there was one since the last training pass
+        self.line: Optional[Line] = None  # of one that cut parameters off from the reducer
+        self.unreviewed: Optional[Line] = None  # of the first since the last training pass
         self.buffer_dtypes = buffer_dtypes  # as of that pass
-        self._latest_line: Optional[Line] = None
-        # For each tensor that they left changed, the dtype that would undo that, or None.
-        self._traces: Dict[Tuple[int, int], Any] = {}
+        self._line_is_reviewed = True
+        self._roundings: Dict[Tuple[int, str], Rounding] = {}  # by layer and attribute
 
-    def record(self, layer: nn.Module, before: modules.Types, is_trained: bool, step: int) -> None:
+    def record(self, layer: nn.Module, before: modules.Types, cuts_off: bool) -> None:
         """Record a cast that changed the layer's own tensors."""
+        line = user_line()
+        self.unreviewed = self.unreviewed or line
         # Of "half ... float", name the first; of "double ... half" a step apart, the second.
-        if not self.since_forward or not self.line:
-            self._latest_line = user_line()
-        self.since_forward = True
-        dtypes = [dtype for dtype, _ in modules.types_in(layer)]
-        if is_trained:
-            self._traces[id(layer), 0] = None
-            self._record_loss((step, dtypes))
-        elif self._rounds(layer, [dtype for dtype, _ in before], dtypes):
-            self._record_loss(dtypes)
-        else:
-            self.line = (self.line or self._latest_line) if self._traces else None
-
-    def _record_loss(self, description: Any) -> None:
-        self.line = self._latest_line
-        self.losses = checksum((self.losses, description))
-
-    def _rounds(self, layer: nn.Module, before: List[Any], after: List[Any]) -> bool:
-        """A frozen layer may be moved, or widened and put back, and that leaves no trace."""
-        rounds = False
-        for at, (old, new) in enumerate(zip(before, after)):
-            key = id(layer), at
-            original = self._traces.setdefault(key, old) if new != old else None
-            if original == new:
-                del self._traces[key]
-            elif original is not None and not _is_wider(new, original):
-                self._traces[key], rounds = None, True
-        return rounds
+        if cuts_off and self._line_is_reviewed:
+            self.line, self._line_is_reviewed = line, False
+        for attribute, (new, _) in modules.types_in(layer).items():
+            key, old = (id(layer), attribute), before.get(attribute, (new,))[0]
+            past = self._roundings.get(key, Rounding(old))
+            if new not in (old, past.original) and not _is_wider(new, past.original):
+                through = tuple(sorted({*past.through, str(new)}))
+                past = past._replace(through=through, line=past.line or line)
+            self._roundings[key] = past
 
     def note_forward(self, buffer_dtypes: List[torch.dtype]) -> None:
         """Note that a training pass has taken the casts so far into account."""
-        self.since_forward, self.buffer_dtypes = False, buffer_dtypes
+        self.unreviewed, self._line_is_reviewed, self.buffer_dtypes = None, True, buffer_dtypes
 
-    def clear(self) -> None:
-        """Forget the casts, which the other ranks now know of."""
-        self.line, self.losses = None, 0
-        self._traces.clear()
+    def take_round_trips(self, model: nn.Module) -> Dict[str, Rounding]:
+        """Return the tensors that were rounded and put back, by name, and forget them."""
+        found, away = {}, {}
+        for path, layer in model.named_modules() if self._roundings else ():
+            for attribute, (dtype, _) in modules.types_in(layer).items():
+                past = self._roundings.get((id(layer), attribute))
+                if past is not None and dtype != past.original:
+                    away[id(layer), attribute] = past
+                elif past is not None and past.through:
+                    found[f"{path}.{attribute}".lstrip(".")] = past
+        self._roundings = away
+        return found
 
 
 def _is_wider(new: torch.dtype, old: torch.dtype) -> bool:

@@ -1,40 +1,159 @@
-"""At a check-in, now and then after a step, every rank tells the others a few numbers."""
+"""At a check-in, now and then after a step, every rank tells the others a few numbers.
 
-from typing import List, NamedTuple
+Which collectives follow depends on those numbers alone. Whatever a rank works out by itself is
+guarded and has a neutral default, so a rank whose watching has failed still keeps step.
+"""
 
-import torch
+from typing import Any, Dict, List, NamedTuple, Set
 
-from .peers import Peers
+from torch import Tensor
 
-_EARLY_STEPS = (1, 4, 16)  # most mistakes are made between the wrap and the first step
-INTERVAL = 96  # as seldom as the promise of "within 100 steps" allows
-
-NOT_COMPARING, AWAITING_OPTIMIZER = -1, -2  # in place of a checksum
+from ..core import settings
+from ..core.findings import deliver
+from . import broadcast, drift_causes, wording
+from .bypass import BypassDetector
+from .cast_log import CastLog, Rounding
+from .changes import Changes, Layout, by_layout
+from .digest import guarded_digests
+from .drift import DriftDetector, Kind, Look
+from .drift_recheck import PASSES_TO_WAIT
+from .guard import unguarded, watching_for_drift, watching_the_model
+from .model_watcher import ModelWatcher
+from .peers import checksum
+from .reduction import Reduction
+from .repair import Repairer
+from .repair_state import Plan
 
 
 class Report(NamedTuple):
-    """This is what one rank says."""
+    """What one rank says."""
 
-    was_cast: int
-    relays_gradients: int
-    cast_losses: int
-    set_aside: int  # a checksum of added parameters that no repair has taken in, or 0
-    weights: int = NOT_COMPARING
-    gradients: int = 0
-    frozen_weights: int = NOT_COMPARING
-
-
-def steps_before_next(shared_steps: int) -> int:
-    """Return how many more steps end without a scheduled check-in."""
-    early = [step - shared_steps - 1 for step in _EARLY_STEPS if step > shared_steps]
-    return min([*early, INTERVAL - shared_steps % INTERVAL - 1])
+    relays_gradients: int  # after a round trip of the reducer's parameters
+    roundings: int  # a checksum of the round trips of other tensors
+    uses_outside: int  # its forward pass has used parameters that have not been taken in
+    look: int
+    weights: int
+    gradients: int
 
 
-def run(peers: Peers, mine: Report, device: torch.device) -> List[Report]:
-    """Return every rank's report. This is a collective."""
-    return [Report(*numbers) for numbers in zip(*peers.exchange(mine, device))]
+class CheckIn(NamedTuple):
+    """The parts of a wrapper that a check-in asks. It may leave a plan with the repairer."""
+
+    model: ModelWatcher
+    casts: CastLog
+    reduction: Reduction
+    repairer: Repairer
+    drift: DriftDetector
+    bypass: BypassDetector
+
+    def hold(self, wrapper: Any, used: Set[str]) -> None:
+        """Exchange reports and act on them. A collective."""
+        step = self.repairer.peers.schedule.steps
+        roundings: Dict[str, Rounding] = {}
+        rounded, look, weights, gradients = 0, Look.NONE, 0, 0
+        digests: Dict[Layout, int] = {}
+        with watching_the_model:
+            roundings = self.casts.take_round_trips(wrapper.module)
+            rounded = checksum([(name, past.through) for name, past in roundings.items()])
+        if self.repairer.peers.size > 1:
+            with watching_for_drift:
+                gradients = 0 if self.reduction.averages() else self.drift.gradients()
+                look, digests = self.drift.look()
+                weights = checksum(list(digests.items()))
+        relays = bool(self.reduction.hooks.relayed)
+        mine = Report(relays, rounded, bool(used), look, weights, gradients)
+        rows = self.repairer.peers.exchange(mine, self.model.device)
+        reports = [Report(*numbers) for numbers in zip(*rows)]
+        with unguarded:
+            restored = _differ(reports, "roundings") and self._restore_roundings(wrapper, roundings)
+            repaired = self._plan_repair(wrapper, reports, used)
+        if restored or repaired:
+            self.repairer.peers.schedule.repeat_for(0)
+            with watching_for_drift:
+                self.drift.start_from(step)
+        else:
+            self._compare(reports, digests, step)
+
+    def _restore_roundings(self, wrapper: Any, roundings: Dict[str, Rounding]) -> bool:
+        """Send the frozen parameters and buffers that only some ranks' round trips changed."""
+        peers, device = self.repairer.peers, self.model.device
+        shared: Dict[Layout, Tensor] = {}
+        with watching_the_model:
+            shared = by_layout(
+                {**self.model.frozen_and_shared(), **self.model.buffers_of_a_wrap(wrapper)}
+            )
+        mine = {key: key[0] in roundings and checksum(roundings[key[0]].through) for key in shared}
+        unequal = {key: shared[key] for key in _differing(peers.tabulate(dict(mine), device))}
+        changed = _differing(peers.tabulate(guarded_digests(unequal), device))
+        lines = [roundings[key[0]].line for key in changed if key[0] in roundings]
+        if lines and not self.reduction.hooks.relayed:
+            deliver(wording.round_trip(lines[0]))
+        broadcast.tensors(wrapper, peers, {key: shared[key] for key in changed}, device)
+        return bool(changed)
+
+    def _plan_repair(self, wrapper: Any, reports: List[Report], used: Set[str]) -> bool:
+        """Take in what the ranks could not meet for, and end a relay. Return if either was due."""
+        repairer, hook = self.repairer, self.reduction.comm_hook
+        any_used = any(report.uses_outside for report in reports)
+        changes = Changes(added=repairer.common_additions(used) if any_used else [])
+        if changes.added:
+            repairer.plan(wrapper, changes, wording.changes_after_wrap(changes, None))
+        elif not any(report.relays_gradients for report in reports):
+            return False
+        elif hook is not None and hook.has_state:  # which may belong to the present buckets
+            repairer.make_equal(wrapper, Plan(self.model.reduced, {}))
+        else:
+            repairer.state.agree(Plan(self.model.reduced, {}))
+        return True
+
+    def _compare(self, reports: List[Report], digests: Dict[Layout, int], step: int) -> None:
+        peers, device = self.repairer.peers, self.model.device
+        looks = {report.look for report in reports}
+        if Look.PENDING in looks and Look.NONE not in looks:
+            return
+        if looks & {Look.PENDING, Look.SECOND}:
+            peers.schedule.repeat_for(0)
+        with watching_for_drift:
+            self.drift.cancel_recheck()
+            if Look.NONE not in looks and _differ(reports, "gradients"):
+                self.drift.stop()  # the hook leaves the replicas different on purpose
+        if Look.NONE in looks or _differ(reports, "gradients"):
+            return
+        table = peers.tabulate(digests, device) if _differ(reports, "weights") else {}
+        differing = _differing(table)
+        trained = [key for key in differing if key[0][0] in (Kind.REDUCED, Kind.OUTSIDE)]
+        certain = [key for key in differing if key[0][0] is Kind.STILL_FROZEN]
+        if looks == {Look.SECOND}:
+            certain = sorted(certain + trained, key=lambda key: key[0][0])
+        elif trained and not certain:
+            peers.schedule.repeat_for(PASSES_TO_WAIT + 2)
+        with watching_for_drift:
+            self.drift.note([key[0] for key in differing], bool(trained and not certain), step)
+            if self.drift.agreed_at == step:
+                self.bypass.forget_line()
+        if certain:
+            kind, name = certain[0][0]
+            self._explain(kind, name, table[certain[0]])
+
+    def _explain(self, kind: Kind, name: str, digests: List[int]) -> None:
+        peers, facts = self.repairer.peers, {}
+        with watching_for_drift:
+            self.drift.stop(kind)
+            facts = drift_causes.facts(self.model.parameter(name), self.bypass.line)
+        everyones = peers.share(facts, self.model.device)
+        with watching_for_drift:
+            if kind is Kind.OUTSIDE:
+                finding = drift_causes.outside_differs(peers.ranks, name, digests)
+            else:
+                told = peers.ranks, name, digests, everyones, self.drift.agreed_at
+                finding = drift_causes.replicas_differ(*told)
+            if peers.index == 0 or settings.strict():
+                deliver(finding)
 
 
-def differ(reports: List[Report], field: str) -> bool:
-    """Return whether the ranks gave different values for a field."""
+def _differ(reports: List[Report], field: str) -> bool:
     return len({getattr(report, field) for report in reports}) > 1
+
+
+def _differing(table: Dict[Layout, List[int]]) -> List[Layout]:
+    return [key for key, row in table.items() if len(set(row)) > 1]

@@ -1,38 +1,47 @@
-"""Compute one number for each parameter, on the device where the parameter is."""
+"""Computes one number for each parameter, on the device where the parameter is."""
 
-from typing import Any, Dict, Iterator, List, Sequence
+from typing import Any, Dict, Iterator, List
 
 import torch
 from torch import Tensor
 
 from ..core import versions
+from ..torch_api import modules, streams
+from .guard import watching_for_drift
+from .peers import Key, checksum
 
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 # Small tensors of one kind are stacked, to save a call for each. This bounds the copy.
 _ELEMENTS_IN_A_STACK = 1 << 18
 
 
-def digests_of(parameters: Sequence[Tensor]) -> List[str]:
-    """Return digests that are equal for equal parameters. Only these are copied to the host."""
+def digests_of(tensors: Dict[Key, Tensor]) -> Dict[Key, int]:
+    """Return numbers that are equal for equal tensors, leaving out any that cannot be read."""
     digest = _sums_of_bits if versions.torch_at_least(versions.VIEW_AS_DTYPE) else _sums_of_values
-    tensors = [_plain(parameter.data) for parameter in parameters]
+    keys = [key for key, tensor in tensors.items() if modules.is_readable(tensor)]
+    plain = [tensors[key].data for key in keys]
     order: List[int] = []
     numbers = []
-    for places in _stackable(tensors):
-        alike = [tensors[at] for at in places]
+    for places in _stackable(plain):
+        alike = [plain[at] for at in places]
         rows = torch.stack(alike) if len(alike) > 1 else alike[0]
         numbers.append(digest(rows.reshape(len(alike), alike[0].numel())))
         order += places
     if len({number.device for number in numbers}) > 1:
         numbers = [number.cpu() for number in numbers]
-    return [repr(number) for _, number in sorted(zip(order, torch.cat(numbers).tolist()))]
+    values = torch.cat(numbers).tolist() if numbers else []
+    whole = [value if isinstance(value, int) else checksum(value) for value in values]
+    return {keys[at]: value for at, value in sorted(zip(order, whole))}
 
 
-def _plain(data: Tensor) -> Tensor:
-    dense = type(data) is Tensor and data.layout == torch.strided
-    if not dense or getattr(data, "is_quantized", False):
-        return torch.zeros(1, device=data.device)  # such as a shard, which is meant to differ
-    return data
+def guarded_digests(tensors: Dict[Key, Tensor]) -> Dict[Key, int]:
+    """Return the digests, or none if they fail, or while a graph is being captured."""
+    with watching_for_drift:
+        device = next((tensor.device for tensor in tensors.values()), None)
+        if device is not None and not streams.is_capturing(device):
+            with streams.reading_from(device):
+                return digests_of(tensors)
+    return {}
 
 
 def _stackable(tensors: List[Tensor]) -> Iterator[List[int]]:

@@ -1,119 +1,121 @@
-"""Notice replicas that differ. Nothing is changed: there is no knowing which rank is right."""
+"""Notices replicas that differ. Nothing is changed: there is no knowing which rank is right."""
 
-from typing import Dict, List, Optional, Sequence, Tuple
+import enum
+from typing import Dict, List, Optional, Set, Tuple
 
-from torch import Tensor
-
-from ..torch_api import streams
 from . import optimizers
-from .checkin import AWAITING_OPTIMIZER, NOT_COMPARING, Report, differ
-from .digest import digests_of
+from .changes import Layout, layout_of
+from .digest import guarded_digests
 from .drift_recheck import DriftRecheck
-from .guard import active_patches, watching_for_drift
+from .guard import active_patches
+from .model_watcher import ModelWatcher
 from .peers import checksum
 
 
-def guarded_digests(tensors: Sequence[Tensor]) -> List[str]:
-    """Return the digests, or none if drift is off, or fails here, or a graph is being captured."""
-    with watching_for_drift:
-        if "drift" in active_patches and tensors and not streams.is_capturing(tensors[0].device):
-            with streams.reading_from(tensors[0].device):
-                return digests_of(tensors)
-    return []
+class Kind(enum.IntEnum):
+    """What a compared parameter is, in the order in which a difference is named."""
+
+    REDUCED = 0
+    STILL_FROZEN = 1  # frozen, and it differed at the last check-in
+    OUTSIDE = 2  # trained, though the wrapper does not average its gradients
+    FROZEN = 3
+
+
+class Look(enum.IntEnum):
+    """When a rank took its digests."""
+
+    NONE = 0
+    FIRST = 1  # as backward ended
+    PENDING = 2  # it waits for its optimizer's step
+    SECOND = 3  # after that step
 
 
 class DriftDetector:
-    """This owns the digests of one wrapper's parameters, and what the check-ins said of them.
+    """Owns the digests of one wrapper's parameters, and what the check-ins said of them.
 
-    Frozen parameters count only while no rank changes them: one that changes is that rank's own,
-    like a buffer, or an average that it keeps.
+    A frozen parameter counts only until this rank changes it: it is then the rank's own, like a
+    buffer, or an average that it keeps.
     """
 
-    def __init__(self) -> None:
-        self.watching = True
-        self.agreed_at = 0  # the last step at which the trained parameters were seen equal
-        self.recheck: Optional[DriftRecheck] = None  # while there is one, every step checks in
-        self._digests: List[str] = []
-        self._frozen: Dict[int, Tuple[Tensor, str]] = {}  # by id, as of the last check-in
-        self._frozen_shapes: Optional[List[object]] = None  # None once they are not compared
-        self._frozen_differed = False
+    def __init__(self, model: ModelWatcher) -> None:
+        self._watching = True
+        self.agreed_at = 0  # the last step at which the shared parameters were seen equal
+        self._model = model
+        self._recheck: Optional[DriftRecheck] = None
+        self._watches_outside = True
+        self._earlier: Dict[str, Tuple[int, int]] = {}  # name -> id and digest, outside the reducer
+        self._changing: Set[str] = set()
+        self._differed: Set[str] = set()
 
-    def start_from(self, frozen: Sequence[Tensor], step: int) -> None:
+    def start_from(self, step: int) -> None:
         """Note that every rank has just taken rank 0's parameters."""
         self.cancel_recheck()
-        self.agreed_at, self._frozen_differed = step, False
-        self._frozen, self._frozen_shapes = {}, [tensor.shape for tensor in frozen]
+        self.agreed_at, self._earlier, self._differed = step, {}, set()
 
-    def stop(self) -> None:
-        """Compare no more."""
-        self.watching = False
+    def stop(self, kind: Kind = Kind.REDUCED) -> None:
+        """Compare no more, or no more outside the wrapper."""
+        self._watches_outside = False
+        self._watching &= kind is Kind.OUTSIDE
 
-    def cancel_recheck(self) -> bool:
-        """Cancel the pending recheck; return whether one was pending."""
-        recheck, self.recheck = self.recheck, None
+    def is_on(self) -> bool:
+        """Return whether this rank still compares."""
+        return self._watching and "drift" in active_patches
+
+    def before_forward(self) -> None:
+        """Count a pass for which a recheck has waited."""
+        if self._recheck is not None:
+            self._recheck.before_forward()
+
+    def cancel_recheck(self) -> None:
+        """Stop waiting for an optimizer's step."""
+        recheck, self._recheck = self._recheck, None
         if recheck is not None:
             recheck.close()
-        return recheck is not None
 
-    def add_to(
-        self, report: Report, trained: List[Tensor], frozen: List[Tensor], with_gradients: bool
-    ) -> Report:
-        """Fill in this rank's checksums. Gradients count under a hook that may not average."""
-        if not self.watching:
-            return report
-        digests = self.recheck.digests if self.recheck else guarded_digests(trained)
-        if digests is None:
-            return report._replace(weights=AWAITING_OPTIMIZER)
-        self._digests = digests
-        gradients = [p.grad for p in trained if p.grad is not None] if with_gradients else []
-        if not self._digests or (with_gradients and not gradients):
-            return report
-        return report._replace(
-            weights=checksum(self._digests),
-            gradients=checksum(guarded_digests(gradients)),
-            frozen_weights=self._frozen_checksum(frozen),
-        )
+    def look(self) -> Tuple[Look, Dict[Layout, int]]:
+        """Return the digests to compare now, keyed by kind, name and layout."""
+        if not self.is_on():
+            return Look.NONE, {}
+        if self._recheck is None:
+            return Look.FIRST, self._digests()
+        digests = self._recheck.digests
+        return (Look.PENDING, {}) if digests is None else (Look.SECOND, digests)
 
-    def _frozen_checksum(self, frozen: List[Tensor]) -> int:
-        if [tensor.shape for tensor in frozen] != self._frozen_shapes:
-            return NOT_COMPARING
-        before = self._frozen
-        self._frozen = {id(t): (t, digest) for t, digest in zip(frozen, guarded_digests(frozen))}
-        if any(before[key][1] != self._frozen[key][1] for key in before.keys() & self._frozen):
-            self._frozen, self._frozen_shapes = {}, None
-            return NOT_COMPARING
-        return checksum([digest for _, digest in self._frozen.values()])
+    def gradients(self) -> int:
+        """Return a checksum of the gradients, which a communication hook may not have averaged."""
+        found = {at: p.grad for at, p in enumerate(self._model.parameters) if p.grad is not None}
+        if not found:  # there is no telling
+            self.stop()
+        return checksum(guarded_digests(found)) if self._watching else 0
 
-    def judge(
-        self, reports: List[Report], trained: List[Tensor], step: int
-    ) -> List[Tuple[Tensor, str]]:
-        """Return the parameters and digests among which ranks surely differ, or else nothing.
-
-        Every rank judges the same reports, so all come to the same verdict.
-        """
-        weights = {report.weights for report in reports}
-        if AWAITING_OPTIMIZER in weights and NOT_COMPARING not in weights:
-            return []
-        rechecked = self.cancel_recheck()
-        if NOT_COMPARING in weights:
-            return []
-        if differ(reports, "gradients"):
-            self.watching = False  # the hook leaves the replicas different on purpose
-            return []
-        if differ(reports, "weights") and not rechecked:
-            self.recheck = DriftRecheck(lambda: guarded_digests(trained), optimizers.of(trained))
-            return []
-        if differ(reports, "weights"):
-            self.watching = False
-            return list(zip(trained, self._digests))
-        compared = all(report.frozen_weights != NOT_COMPARING for report in reports)
-        differed, self._frozen_differed = (
-            self._frozen_differed,
-            compared and differ(reports, "frozen_weights"),
-        )
-        if differed and self._frozen_differed:
-            self.watching = False
-            return list(self._frozen.values())
-        if not self._frozen_differed:
+    def note(self, differing: List[Tuple[Kind, str]], look_again: bool, step: int) -> None:
+        """Take a check-in's verdict."""
+        self._differed = {name for kind, name in differing if kind is Kind.FROZEN}
+        if look_again:
+            trained = [*self._model.parameters, *self._model.outside().values()]
+            self._recheck = DriftRecheck(self._digests, optimizers.of(trained))
+        if all(kind is Kind.OUTSIDE for kind, _ in differing):
             self.agreed_at = step
-        return []
+
+    def _digests(self) -> Dict[Layout, int]:
+        model = self._model
+        named = {(Kind.REDUCED, entry.name): entry.parameter for entry in model.reduced}
+        for name, parameter in model.frozen_and_shared().items():
+            named[Kind.STILL_FROZEN if name in self._differed else Kind.FROZEN, name] = parameter
+        for name, parameter in model.outside().items() if self._watches_outside else ():
+            if parameter.requires_grad:
+                named[Kind.OUTSIDE, name] = parameter
+        found = guarded_digests(named)
+        digests = {(key, *layout_of(named[key])): digest for key, digest in found.items()}
+        earlier, self._earlier, held = self._earlier, {}, optimizers.ids_held()
+        for key in [key for key in digests if key[0][0] is not Kind.REDUCED]:
+            (kind, name), parameter = key[0], named[key[0]]
+            now = self._earlier[name] = id(parameter), digests[key]
+            before = earlier.get(name, now)
+            if before[0] == now[0] and before != now:
+                self._changing.add(name)
+            # Any one of these may also be true of a loss network, a spare head or an average.
+            signs = id(parameter) in held, parameter.grad is not None, name in self._changing
+            if sum(signs) < 2 if kind is Kind.OUTSIDE else name in self._changing:
+                del digests[key]
+        return digests

@@ -1,4 +1,4 @@
-"""Once drift is certain, the ranks find where it starts and compare what could have caused it."""
+"""Once drift is certain, the ranks compare what could have caused it."""
 
 import gc
 import sys
@@ -11,11 +11,8 @@ from ..core.callsite import Line
 from ..core.findings import WARNED, Finding
 from ..core.messages import ranks_text
 from . import optimizers
-from .guard import watching_for_drift
-from .peers import Peers, checksum
 from .store import Note, printable
 
-_FAN_OUT = 16
 _WORDS = {"lr": "learning rate"}
 _FIXES = {
     "learning rate": (
@@ -30,47 +27,43 @@ BYPASS_CAUSE = "trains through .module, which bypasses the wrapper, so no gradie
 BYPASS_FIX = "Call the wrapper itself."
 
 
-def explain(
-    peers: Peers,
-    suspects: List[Tuple[Tensor, str]],
-    names: Dict[int, str],
-    agreed_at: int,
-    bypass_line: Optional[Line],
+def facts(parameter: Tensor, bypass_line: Optional[Line]) -> Note:
+    """Return what this rank tells the others, once a parameter is known to differ."""
+    return {"bypass": bypass_line and str(bypass_line), **_settings_for(parameter)}
+
+
+def replicas_differ(
+    ranks: List[int], name: str, digests: List[int], everyones: List[Note], agreed_at: int
 ) -> Finding:
-    """Return the same finding on every rank. This is a collective."""
-    device = suspects[0][0].device
-    at, digests = _first_difference(peers, [digest for _, digest in suspects], device)
-    facts: Note = {"bypass": bypass_line and str(bypass_line)}
-    with watching_for_drift:
-        facts.update(_settings_for(suspects[at][0]))
-    why, fix = _cause(peers.ranks, peers.share(facts, device))
-    sides = " and ".join(map(ranks_text, _ranks_by_value(peers.ranks, digests).values()))
+    """Describe the first shared parameter that differs, given each rank's digest and facts."""
+    why, fix = _cause(ranks, everyones)
     cause = (
-        f"The replicas have drifted apart: {names.get(id(suspects[at][0]))} is the first parameter"
-        f" that differs between {sides}. {last_agreement(agreed_at)} {why}"
+        f"The replicas have drifted apart: {name} is the first parameter that differs between"
+        f" {_sides(ranks, digests)}. {last_agreement(agreed_at)} {why}"
     )
-    return Finding.here("drift", "replicas-differ", cause, fix, WARNED, ranks=peers.ranks)
+    return Finding.here("drift", "replicas-differ", cause, fix, WARNED, ranks=ranks)
+
+
+def outside_differs(ranks: List[int], name: str, digests: List[int]) -> Finding:
+    """Describe a parameter that every rank trains, and the wrapper does not average."""
+    cause = (
+        f"{name} differs between {_sides(ranks, digests)}. It was attached or unfrozen after the"
+        " wrap, and every rank trains it outside the wrapper, which does not average its gradients."
+    )
+    fix = (
+        "If it is meant to be shared, use it inside the model's forward and wrap after the change."
+        " If it is each rank's own, all is well."
+    )
+    return Finding.here("drift", "outside-differs", cause, fix, WARNED, ranks=ranks)
+
+
+def _sides(ranks: List[int], digests: List[int]) -> str:
+    return " and ".join(map(ranks_text, _ranks_by_value(ranks, digests).values()))
 
 
 def last_agreement(step: int) -> str:
     """Return a sentence that says when the replicas were last seen equal."""
     return f"They last agreed at step {step}{'' if step else ' (the wrap)'}."
-
-
-def _first_difference(
-    peers: Peers, digests: List[str], device: torch.device
-) -> Tuple[int, List[int]]:
-    """Return its index, and a number from each rank. Messages stay small in any model."""
-    start, end = 0, len(digests)
-    while True:
-        width = -(-(end - start) // _FAN_OUT)
-        edges = [min(start + part * width, end) for part in range(_FAN_OUT + 1)]
-        parts = [checksum(digests[low:high]) for low, high in zip(edges, edges[1:])]
-        rows = peers.exchange(parts, device)
-        first = next((part for part, row in enumerate(rows) if len(set(row)) > 1), 0)
-        start, end = edges[first], edges[first + 1]
-        if end - start <= 1:
-            return start, rows[first]
 
 
 def _settings_for(parameter: Tensor) -> Dict[str, str]:
@@ -114,7 +107,7 @@ def _ranks_by_value(ranks: Sequence[int], values: Sequence[Any]) -> Dict[Any, Li
     return alike
 
 
-def _cause(ranks: List[int], facts: List[Note]) -> Tuple[str, str]:
+def _cause(ranks: List[int], facts: Sequence[Note]) -> Tuple[str, str]:
     for rank, told in zip(ranks, facts):
         if told.get("bypass"):
             return f"On rank {rank}, {printable(told['bypass'])} {BYPASS_CAUSE}", BYPASS_FIX

@@ -4,42 +4,39 @@ So before drift is reported their digests are taken again, once the optimizer ha
 """
 
 import contextlib
-import functools
-import types
-from typing import Any, Callable, List, Optional, Sequence
+from typing import Any, Callable, Dict, Optional, Sequence
 
+from ..core.arguments import Args, Call, Kwargs
 from ..core.ledger import Ledger
+from .guard import watching_for_drift
 
-_PASSES_TO_WAIT = 64  # gradients may be accumulated, or the optimizer never be used
+PASSES_TO_WAIT = 64  # gradients may be accumulated, or the optimizer never be used
 
 
 class DriftRecheck:
-    """This calls ``take`` once: after the next step of an optimizer, if there is one."""
+    """Calls ``take`` once: after the next step of an optimizer, if there is one."""
 
-    def __init__(self, take: Callable[[], List[str]], optimizers: Sequence[Any]) -> None:
+    def __init__(self, take: Callable[[], Dict[Any, int]], optimizers: Sequence[Any]) -> None:
         self._take = take
-        self.digests: Optional[List[str]] = None
-        self._passes_left = _PASSES_TO_WAIT if optimizers else 0
+        self.digests: Optional[Dict[Any, int]] = None
+        self._passes_left = PASSES_TO_WAIT if optimizers else 0
         self._taps = Ledger()
         for optimizer in optimizers:
-            # On the object, because a scheduler will have put its own step() there.
             with contextlib.suppress(AttributeError):
-                self._taps.set(optimizer, "step", self._tapped_step(optimizer))
+                self._tap_step(optimizer)
 
-    def _tapped_step(self, optimizer: Any) -> Any:
-        original = optimizer.step
+    def _tap_step(self, optimizer: Any) -> None:
+        # On the object, because a scheduler will have put its own step() there.
+        step: Any = self._taps.wrap(optimizer, "step", self._around_step)
+        # A new scheduler takes step() apart as a bound method.
+        step.__self__, step.__func__ = optimizer, lambda _, *args, **kwargs: step(*args, **kwargs)
 
-        # A new scheduler takes step() apart, and looks on it for an earlier scheduler's mark.
-        @functools.wraps(getattr(original, "__func__", original))
-        def step(_: Any, *args: Any, **kwargs: Any) -> Any:
-            is_first = self._taps.open
-            self.close()  # now, so that an optimizer inside this one does not count
-            result = original(*args, **kwargs)
-            if is_first:
-                self.digests = self._take()
-            return result
-
-        return types.MethodType(step, optimizer)
+    def _around_step(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
+        self.close()  # now, so that an optimizer inside this one does not count
+        result = original(*args, **kwargs)
+        with watching_for_drift:
+            self.digests = self._take()
+        return result
 
     def before_forward(self) -> None:
         """Take the digests now, unless a step of an optimizer is still to be expected."""

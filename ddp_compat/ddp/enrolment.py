@@ -1,4 +1,4 @@
-"""Learn whether every rank tracks a wrapper, in three store operations at most.
+"""Learns whether every rank tracks a wrapper, in three store operations at most.
 
 Rank 0 sets a counter to a random token. Once a collective of torch's has shown that it has done
 so, every rank that will check in adds one. After the next, each reads the counter. The token keeps
@@ -21,7 +21,7 @@ _wrappers_seen: "weakref.WeakKeyDictionary[Any, Counter[str]]" = weakref.WeakKey
 
 
 class Enrolment:
-    """This goes through those three stages for the next wrapper of a ``family``."""
+    """Goes through those three stages for the next wrapper of a ``family``."""
 
     def __init__(self, family: str, index: int, size: int) -> None:
         seen = _wrappers_seen.setdefault(groups.default_group(), collections.Counter())

@@ -1,81 +1,87 @@
-"""See gradients arrive, and relay them to a reducer that a cast has cut off.
+"""Sees gradients arrive, and relays them to a reducer that a cast has cut off.
 
 The reducer hooks each parameter's accumulator. A cast gives the parameter a new one. The relay
 hooks the new accumulator and fires the old, so the reducer sees the very calls it would have seen,
 in the same order, whatever the model returns. It needs no other rank.
 """
 
-from typing import Any, Dict, Iterable, List, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterable, List, Sequence, Tuple
 
 from torch import Tensor
 
 from ..torch_api import autograd, ddp
+from .snapshot import requires_grad
 
 # With more parameters than this, no two backward passes leave the reducer the same times.
 _FEW_PARAMETERS = 16
 
 
 class GradientHooks:
-    """This owns our hooks on the gradient accumulators of one reducer's parameters."""
+    """Owns our hooks on the gradient accumulators of one wrapper's parameters."""
 
-    def __init__(self) -> None:
-        self.fired: Dict[int, Tensor] = {}  # by id, in order of arrival
+    def __init__(self, on_first_gradient: Callable[[], None]) -> None:
+        self.fired: Dict[int, Tensor] = {}  # in this pass, by id, in order of arrival
         self.relayed: Dict[int, Any] = {}  # id of a parameter -> its present accumulator
+        self._on_first_gradient = on_first_gradient
         self._on_all = False
         self._times: List[int] = []  # the reducer's, as of its arming
         self._hooked: Dict[int, Tuple[Any, Any]] = {}  # id -> accumulator, removable hook
         self._handles: Dict[int, Tuple[Tensor, Any]] = {}  # id -> handle, reducer's accumulator
+        self._for_this_step: List[Tuple[Any, Any]] = []  # the like, or an old reducer
 
-    def hook(self, parameters: Sequence[Tensor], on_all: bool = False) -> None:
+    def hook(self, parameters: Sequence[Tensor]) -> None:
         """Hook these accumulators. That slows one for good, so a healthy model has one hooked."""
-        self._on_all |= on_all
         with autograd.requiring_grad(parameters):
             for parameter in parameters:
                 accumulator = autograd.accumulator_of(parameter)
-                if self._hooked.get(id(parameter), (None,))[0] is not accumulator:
-                    self.unhook([id(parameter)])
+                earlier, hook = self._hooked.get(id(parameter), (None, None))
+                if earlier is not accumulator:
+                    if hook is not None:
+                        hook.remove()
                     hook = accumulator.register_hook(self._hook_for(parameter))
                     self._hooked[id(parameter)] = accumulator, hook
 
-    def expect_any_of(self, wrapper: Any, trained: Sequence[Tensor]) -> None:
+    def hook_all(self, reduced: Sequence[Tensor]) -> None:
+        """Hook all of the reducer's parameters, unless that has been done."""
+        if not self._on_all:
+            self._on_all = True
+            self.hook(reduced)
+
+    def hook_for_this_step(self, outside: Iterable[Tensor]) -> None:
+        """Hook parameters that are not the reducer's, and which we must not keep alive."""
+        with autograd.requiring_grad([]):
+            for parameter in filter(requires_grad, outside):
+                accumulator = autograd.accumulator_of(parameter)
+                hook = accumulator.register_hook(self._hook_for(parameter))
+                self._for_this_step.append((accumulator, hook))
+
+    def expect_any_of(self, wrapper: Any, reduced: Sequence[Tensor]) -> None:
         """Prepare for a backward pass that may reach any one of the parameters alone."""
-        if self._on_all:
-            return
-        if len(trained) <= _FEW_PARAMETERS or ddp.has_static_graph(wrapper):
-            self.hook(trained, on_all=True)
-        else:  # a hook on each would slow every step
+        if len(reduced) <= _FEW_PARAMETERS or ddp.has_static_graph(wrapper):
+            self.hook_all(reduced)
+        elif not self._on_all:  # a hook on each would slow every step
             self._times = ddp.gradient_times(wrapper)
 
     def saw_gradients(self, wrapper: Any) -> bool:
-        """Return whether a backward pass has reached the model since ``forget_pass``."""
+        """Return whether a backward pass has reached the model since ``take_fired``."""
         return bool(self.fired or (self._times and self._times != ddp.gradient_times(wrapper)))
-
-    def unhook(self, keys: Iterable[int]) -> None:
-        """Remove our hooks from the parameters with these ids."""
-        for key in keys:
-            if key in self._hooked:
-                self._hooked.pop(key)[1].remove()
-
-    def lost_accumulator(self, parameter: Tensor) -> bool:
-        """Return whether a hooked parameter now has another accumulator."""
-        if not parameter.requires_grad or id(parameter) not in self._hooked:
-            return False
-        with autograd.requiring_grad([]):
-            return autograd.accumulator_of(parameter) is not self._hooked[id(parameter)][0]
 
     def _hook_for(self, parameter: Tensor) -> Any:
         key = id(parameter)
 
         def on_gradient(*_: Any) -> None:
+            if not self.fired:
+                self._on_first_gradient()
             self.fired[key] = parameter
             if key in self.relayed:
                 autograd.fire([parameter], [self._handles[key][0]])
 
         return on_gradient
 
-    def forget_pass(self) -> None:
-        """Start afresh for the next backward pass. Whoever holds ``fired`` keeps its entries."""
-        self.fired, self._times = {}, []
+    def take_fired(self) -> Dict[int, Tensor]:
+        """Return what has arrived, and start afresh for the next backward pass."""
+        fired, self.fired, self._times = self.fired, {}, []
+        return fired
 
     def keep_handles(self, parameters: Sequence[Tensor]) -> None:
         """Keep a way to the reducer's accumulators, before a cast takes them away."""
@@ -108,12 +114,17 @@ class GradientHooks:
     def fire(self, parameters: Sequence[Tensor]) -> None:
         """Tell the reducer, in this order, that these parameters have their gradients."""
         autograd.fire(parameters, self.handles(parameters))
-        self.fired.clear()
+        self.fired = {}
 
-    def clear(self) -> None:
-        """Remove every hook. They refer to us from C++, where the garbage collector cannot look."""
-        self.unhook(list(self._hooked))
+    def retire(self, old_reducer: Any = None) -> None:
+        """Start afresh for a new reducer. The hooks and the old one stay until ``end_step``."""
+        self._for_this_step += [*self._hooked.values(), (old_reducer, None)]
+        self._hooked, self._handles, self.relayed = {}, {}, {}
         self._on_all, self._times = False, []
-        self._handles.clear()
-        self.relayed.clear()
-        self.fired.clear()
+
+    def end_step(self) -> None:
+        """Remove the hooks of one step. They refer to us from C++, unseen by the collector."""
+        while self._for_this_step:
+            hook = self._for_this_step.pop()[1]
+            if hook is not None:
+                hook.remove()

@@ -1,4 +1,4 @@
-"""This file knows which patches follow wrappers, and fails them when their watching raises.
+"""Knows which patches follow wrappers, and fails them when their watching raises.
 
 The taps run every event under a guard, so code counts as watching unless it is ``unguarded``.
 """

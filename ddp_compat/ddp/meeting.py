@@ -15,7 +15,7 @@ _LONGEST_PAUSE_SECONDS = 1.0
 
 
 class Meeting:
-    """Making one of these arrives at the meeting."""
+    """The constructor arrives at the meeting."""
 
     def __init__(self, keys: StoreNamespace, index: int, size: int) -> None:
         self._keys, self._size = keys, size

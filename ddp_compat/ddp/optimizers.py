@@ -1,7 +1,7 @@
 """The script's live optimizers show which parameters it means to train."""
 
 import weakref
-from typing import Any, List, Sequence, Set
+from typing import Any, List, Sequence, Set, Tuple
 
 _live: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
@@ -33,3 +33,16 @@ def of(parameters: Sequence[Any]) -> List[Any]:
 def ids_held() -> Set[int]:
     """Return the ids of the parameters that any optimizer updates."""
     return {key for optimizer in live() for key in ids_held_by(optimizer)}
+
+
+def updated_for(parameter: Any) -> List[Tuple[Any, Any]]:
+    """Return each optimizer with state for a parameter, and the tensor that is the state's key."""
+    found = []
+    for optimizer in live():
+        stash: Any = getattr(optimizer, "_amp_stash", None)
+        halves = getattr(stash, "all_fp16_params", ())
+        at = next((at for at, half in enumerate(halves) if half is parameter), None)
+        tensor = parameter if at is None else stash.all_fp32_from_fp16_params[at]
+        if tensor is not parameter or parameter in optimizer.state:
+            found.append((optimizer, tensor))
+    return found

@@ -1,9 +1,11 @@
-"""Reach the other ranks of one wrapper, through the store or with a small collective."""
+"""Reaches the other ranks of one wrapper, through the store or with a small collective."""
 
+import functools
+import hashlib
 import json
+import operator
 import weakref
-import zlib
-from typing import Any, Callable, List, Optional, Sequence
+from typing import Any, Callable, Dict, List, Optional, Sequence, TypeVar
 
 import torch
 
@@ -12,19 +14,23 @@ from ..torch_api import groups, streams
 from .enrolment import Enrolment
 from .guard import unguarded
 from .meeting import Meeting
+from .schedule import Schedule
 from .store import STORE_ERRORS, Note, StoreNamespace, parse_note
 
+Key = TypeVar("Key")
+
 _NOTE_BYTES = 2048
+_FLAGS_IN_A_NUMBER = 62
 NO_STORE = "there is no store in which to meet them"
 
 
 def checksum(value: Any) -> int:
     """Return a number that is the same on every rank for which ``repr(value)`` is."""
-    return zlib.crc32(repr(value).encode())
+    return int(hashlib.blake2b(repr(value).encode(), digest_size=7).hexdigest(), 16)
 
 
 class Peers:
-    """This owns what we know of the ranks of one process group, for one wrapper."""
+    """Owns what we know of the ranks of one process group, for one wrapper and its copies."""
 
     def __init__(self, group: Any) -> None:
         self.group = weakref.ref(group)
@@ -32,10 +38,11 @@ class Peers:
         members = groups.global_ranks(group)
         self.ranks = members or list(range(self.size))
         self.rank = self.ranks[self.index]
-        self.shared_steps = 0  # those that every rank is known to have taken
+        self.schedule = Schedule()
         self._can_enrol = members is not None and self.size > 1
         self._enrolment: Optional[Enrolment] = None
-        self._meetings = 0  # since the last shared step
+        self._meetings = (0, 0)  # the step of the latest, and how many there have been in it
+        self._given_up = (-1, "")  # the step of the latest to which not all came, and who did not
 
     def enrol(self, kind: str) -> None:
         """Give the wrapper a name in the store, unless it has one."""
@@ -60,10 +67,18 @@ class Peers:
             streams.wait_for(device)  # on a GPU the collective may only be queued
             self._enrolment.advance()
 
-    def count_shared_step(self) -> None:
-        """Note a step in which every rank took part."""
-        self.shared_steps += 1
-        self._meetings = 0
+    def count_step(self, device: torch.device) -> bool:
+        """Note a step in which every rank took part; return whether it is one for a check-in."""
+        due = self.schedule.count_step()
+        if self.all_check_in() is None:
+            self.enrol("copy")  # until now, the wrapper may have been one rank's alone
+            self.after_collective(device)
+        # NCCL has all ranks capture a collective or none, so all skip this check-in or none.
+        return due and not streams.is_capturing(device)
+
+    def needs_exact_end_of_step(self) -> bool:
+        """Return whether this step ends with something that the other ranks count on."""
+        return self.schedule.is_due(self.schedule.steps + 1) or self.all_check_in() is None
 
     def all_check_in(self) -> Optional[bool]:
         """Return whether every rank tracks the wrapper, or None if that is not known yet."""
@@ -72,39 +87,65 @@ class Peers:
         return self._enrolment.everyone if self._enrolment else None
 
     def namespace(self, topic: str) -> StoreNamespace:
-        """Return keys that all ranks share until their next step. This raises without a store."""
+        """Return keys that all ranks share until their next step. Raises without a store."""
         if self._enrolment is None:
             raise ConnectionError("this wrapper has no keys in the store")
-        return self._enrolment.namespace(f"{topic}/{self.shared_steps}")
+        return self._enrolment.namespace(f"{topic}/{self.schedule.steps}")
 
     def exchange(self, numbers: Sequence[int], device: torch.device) -> List[List[int]]:
-        """Return every rank's value for each number. This is a collective."""
+        """Return every rank's value for each number. A collective."""
         with unguarded:
             return groups.gather_numbers(self.group(), numbers, device)
 
-    def all_agree(self, value: Any, device: torch.device) -> bool:
-        """Return whether every rank has this value. This is a collective."""
-        return len(set(self.exchange([checksum(value)], device)[0])) == 1
+    def true_on_all(self, flags: Sequence[bool], device: torch.device) -> List[bool]:
+        """Return for each flag whether every rank has it set. A collective."""
+        places = [divmod(at, _FLAGS_IN_A_NUMBER) for at in range(len(flags))]
+        unset = [0] * (places[-1][0] + 1)
+        for (number, bit), flag in zip(places, flags):
+            unset[number] |= (not flag) << bit
+        anywhere = [functools.reduce(operator.or_, row) for row in self.exchange(unset, device)]
+        return [not anywhere[number] >> bit & 1 for number, bit in places]
+
+    def tabulate(self, mine: Dict[Key, int], device: torch.device) -> Dict[Key, List[int]]:
+        """Return every rank's value for the keys that all have, in rank 0's order. A collective."""
+        keys = {checksum(key): key for key in mine}
+        numbers = [number for code, key in keys.items() for number in (code, mine[key])]
+        length = max(2, *self.exchange([len(numbers)], device)[0])
+        rows = self.exchange(numbers + [-1] * (length - len(numbers)), device)
+        tables = [dict(zip(told[::2], told[1::2])) for told in zip(*rows)]
+        common = [code for code in tables[0] if code in keys and all(code in t for t in tables)]
+        return {keys[code]: [table[code] for table in tables] for code in common}
 
     def share(self, note: Note, device: torch.device) -> List[Note]:
-        """Return every rank's note; one that is too long arrives empty. This is a collective."""
+        """Return every rank's note; one that is too long arrives empty. A collective."""
         text = json.dumps(note).encode()[:_NOTE_BYTES].ljust(_NOTE_BYTES)
         return [parse_note(bytes(row)) for row in zip(*self.exchange(text, device))]
 
     def meet(self, seconds: float, still_waiting: Callable[[str], None]) -> Optional[str]:
-        """Wait this long for every rank to come. Return None if they did, or else who did not."""
+        """Wait this long for every rank to come. Return None if they did, or else who did not.
+
+        The others may be in a collective meanwhile. So we wait in vain once in a step, and for
+        at most half of their time-out.
+        """
+        step = self.schedule.steps
         if self.size == 1:
             return None
-        self._meetings += 1
+        if self._given_up[0] == step:
+            return self._given_up[1]
+        self._meetings = step, 1 + self._meetings[1] * (self._meetings[0] == step)
+        seconds = min(seconds, groups.shortest_timeout() / 2)
         try:
-            meeting = Meeting(self.namespace(f"meeting{self._meetings}"), self.index, self.size)
+            meeting = Meeting(self.namespace(f"meeting{self._meetings[1]}"), self.index, self.size)
             patience = settings.wait_seconds(settings.START_WAIT)
             if patience < seconds and not meeting.wait(patience):
                 still_waiting(self._absent_from(meeting))
             meeting.wait(seconds)
-            return None if meeting.leave() else self._absent_from(meeting)
+            if meeting.leave():
+                return None
+            self._given_up = step, self._absent_from(meeting)
         except STORE_ERRORS:
             return NO_STORE
+        return self._given_up[1]
 
     def _absent_from(self, meeting: Meeting) -> str:
         count, known = meeting.count_absent(), [self.ranks[at] for at in meeting.some_absent()]

@@ -1,4 +1,4 @@
-"""This file holds the ``TrackedDDP`` of each live wrapper."""
+"""Holds the ``TrackedDDP`` of each live wrapper."""
 
 from typing import TYPE_CHECKING, Dict, Tuple
 

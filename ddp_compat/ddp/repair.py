@@ -1,99 +1,180 @@
-"""These are the steps of a repair. Each needs every rank, and raises if it fails half-way."""
+"""Has the ranks agree on a repair, and makes it. A step that fails half-way raises."""
 
-from typing import Any, List, Sequence
+from typing import Any, Container, Dict, List, Optional
 
-import torch
 from torch import Tensor
 
-from ..core import findings, settings
-from ..core.findings import EXPLAINED, WARNED, Finding
-from ..torch_api import ddp
-from . import mistakes, optimizers
-from .changes import Changes
-from .gradient_hooks import GradientHooks
-from .peers import NO_STORE, Peers, checksum
+from ..core.findings import Finding, deliver
+from ..torch_api import ddp, modules
+from . import agreement, broadcast, copies, optimizers, wording
+from .agreement import Need, Occasion
+from .cast_log import CastLog
+from .changes import Changes, Layout, by_layout, layout_of, parameters
+from .drift import DriftDetector
+from .guard import unguarded, watching_the_model
+from .model_watcher import ModelWatcher
+from .peers import Peers
+from .reduction import Reduction
+from .repair_state import Plan, RepairState
 
 
-def layout_of(tensors: Sequence[Tensor], trained: Sequence[Tensor]) -> List[Any]:
-    """Return what must be the same on every rank. A broadcast would abort otherwise."""
-    chosen = set(map(id, trained))
-    return [(*t.shape, t.dtype, t.device.type, id(t) in chosen) for t in tensors]
+class Repairer:
+    """Owns the state of one wrapper's repair, and the ranks with which it is made."""
 
+    def __init__(
+        self,
+        model: ModelWatcher,
+        casts: CastLog,
+        reduction: Reduction,
+        drift: DriftDetector,
+        peers: Peers,
+    ) -> None:
+        self.state = RepairState()
+        self.peers = peers
+        self._model, self._casts, self._reduction, self._drift = model, casts, reduction, drift
+        self._meets_for_strays = True
 
-def agree(peers: Peers, mistake: Finding, layout: Any, device: torch.device, broken: bool) -> bool:
-    """Meet the other ranks; return whether all came, with the same layout.
+    def follow_group(self, wrapper: Any) -> Peers:
+        """Return the ranks of the wrapper's present process group."""
+        if wrapper.process_group is not self.peers.group():
+            self.peers = Peers(wrapper.process_group)
+        return self.peers
 
-    ``broken`` says that stock torch would crash or stop syncing. The wait is then longer, and a
-    different layout is an error. Otherwise the change may be a method, and is left alone.
-    """
+    def agree(
+        self,
+        wrapper: Any,
+        changes: Changes,
+        occasion: Occasion,
+        need: Need,
+        mistake: Optional[Finding] = None,
+    ) -> bool:
+        """Meet the other ranks; return whether all now have one plan. Otherwise set it aside."""
+        mistake = mistake or wording.changes_after_wrap(changes, self._casts.line)
+        layout = [layout_of(e.parameter) for e in self._model.reduced_after(wrapper, changes, ())]
+        peers, device = self.follow_group(wrapper), self._model.device
+        agreed = agreement.reach(peers, occasion, need, mistake, layout, device)
+        self.state.decline(changes.added if agreed else self._model.candidates())
+        added = self.common_additions(changes.added) if agreed else []
+        if agreed and (added or need or changes.removed):
+            if added != list(changes.added) and not changes.cast and mistake.patch == "regraft":
+                mistake = wording.changes_after_wrap(changes._replace(added=added), None)
+            self.plan(wrapper, changes._replace(added=added), mistake)
+        elif agreed is None:
+            self.state.set_aside(changes, mistake if need else None)
+        else:  # any damage to the reducer is still for a backward pass to show
+            self.state.suspect(changes)
+        return self.state.plan is not None
 
-    def still_waiting(absent: str) -> None:
-        findings.deliver(mistakes.of_absence(mistake, absent, EXPLAINED, "Still waiting."))
+    def common_additions(self, used: Container[str]) -> List[str]:
+        """Return what every rank has added alike, and any rank's forward used. A collective."""
+        mine: Dict[Layout, int] = {}
+        with watching_the_model:
+            mine = {
+                key: key[0] in used for key in by_layout(self.takeable(self._model.candidates()))
+            }
+        table = self.peers.tabulate(mine, self._model.device)
+        return [key[0] for key, row in table.items() if any(row)]
 
-    seconds = settings.wait_seconds(settings.TRAINING_WAIT if broken else settings.START_WAIT)
-    absent = peers.meet(seconds, still_waiting)
-    if absent is NO_STORE and not broken:
-        return False
-    if absent not in (None, NO_STORE):  # without a store, the collective is the meeting
-        then = "The job goes on as it would without ddp_compat."
-        outcome = WARNED if broken else EXPLAINED
-        findings.deliver(mistakes.of_absence(mistake, str(absent), outcome, then))
-        return False
-    layouts, any_broken = peers.exchange([checksum(layout), broken], device)
-    if len(set(layouts)) > 1 and any(any_broken):
-        accounts = peers.share(
-            {"account": f"{mistake.file}:{mistake.line}: {mistake.cause}"}, device
-        )
-        raise findings.as_error(mistakes.of_disagreement(mistake, peers.ranks, accounts))
-    return len(set(layouts)) == 1
+    def takeable(self, names: Container[str]) -> Dict[str, Tensor]:
+        """Return those of the outside parameters that a new reducer could serve."""
+        hook, kind = self._reduction.comm_hook, self._model.device.type
+        if hook is not None and hook.is_tied_to_buckets():
+            return {}
+        named = [(name, p) for name, p in self._model.outside().items() if name in names]
+        return {name: p for name, p in named if p.device.type == kind and modules.is_readable(p)}
 
+    def plan(self, wrapper: Any, changes: Changes, mistake: Finding) -> None:
+        """Note that every rank will repair these changes, and say so."""
+        with unguarded:
+            deliver(mistake)
+            arriving = self._model.outside([*changes.replacing, *changes.added])
+            held = optimizers.ids_held()
+            stale = [entry.name for entry in changes.removed if id(entry.parameter) in held]
+            idle = [name for name, p in arriving.items() if p.requires_grad and id(p) not in held]
+            if stale and idle:
+                deliver(wording.stale_optimizer(stale, idle))
+            reduced = self._model.reduced_after(wrapper, changes, changes.added)
+            self.state.agree(Plan(reduced, arriving))
 
-def broadcast_optimizer_state(wrapper: Any, peers: Peers, parameters: Sequence[Tensor]) -> None:
-    """Give every rank rank 0's momentum and the like, for parameters that were trained apart."""
-    states = [
-        ((at, key, value.shape, value.dtype), value)
-        for optimizer in optimizers.live()
-        for at, parameter in enumerate(parameters)
-        for key, value in dict(optimizer.state.get(parameter, {})).items()
-        if isinstance(value, Tensor) and not value.is_sparse
-    ]
-    # They do not match under a sharded optimizer, which keeps the ranks equal by itself.
-    if peers.all_agree([layout for layout, _ in states], parameters[0].device) and states:
-        ddp.broadcast_from_rank_0(wrapper, [value for _, value in states])
+    def rewrap(self, wrapper: Any) -> List[int]:
+        """Carry out the plan, if there is one; return the ids that have joined the reducer."""
+        plan, model = self.state.plan, self._model
+        if plan is None:
+            return []
+        with unguarded:
+            model.share_layers_of(wrapper, plan.arriving)
+            self.make_equal(wrapper, plan)
+            self._reduction.replace(wrapper, plan.reduced, model.shared_buffers(wrapper).values())
+            model.start_from(wrapper, plan.reduced)
+            self._casts.note_forward(ddp.dtypes_of_sent_buffers(wrapper))
+            copies.remember(model, self.peers)
+            self.state.finish(plan)
+        return [key for key in map(id, plan.arriving.values()) if key in model.by_id]
 
+    def make_equal(self, wrapper: Any, plan: Plan) -> None:
+        """Give every rank rank 0's share of the model and its optimizer state. A collective."""
+        reduced = parameters(plan.reduced)
+        # The old reducer's too: a layer that is now frozen may have been rounded on one rank.
+        shared = [*reduced, *self._model.parameters, *ddp.delayed_parameters(wrapper)]
+        once = {id(parameter): parameter for parameter in shared}
+        named: Dict[Any, Tensor] = dict(enumerate(once.values()))
+        named.update({name: p for name, p in plan.arriving.items() if id(p) not in once})
+        named.update(self._model.buffers_of_a_wrap(wrapper))
+        broadcast.tensors(wrapper, self.peers, named, reduced[0].device)
+        # Weight decay carries a difference into the momentum, and back out.
+        apart = set(map(id, plan.arriving.values()))
+        broadcast.optimizer_state(wrapper, self.peers, reduced, apart)
+        self._drift.start_from(self.peers.schedule.steps)
 
-def complete_old_reduction(
-    wrapper: Any, hooks: GradientHooks, changes: Changes, fired: List[Tensor]
-) -> bool:
-    """Fire the parameters for which the reducer still waits; return whether there were any."""
-    arrived = set(map(id, fired))
-    missing = [entry.parameter for entry in changes.dropped() if id(entry.parameter) not in arrived]
-    if not missing or ddp.allows_unused(wrapper):
-        return False
-    saved = [None if parameter.grad is None else parameter.grad.clone() for parameter in missing]
-    hooks.fire(missing)
-    for parameter, gradient in zip(missing, saved):
-        parameter.grad = gradient
-    return True
+    def feed(self, wrapper: Any, under_join: bool, only: Optional[List[int]] = None) -> None:
+        """Have the reducer, a new one if that is planned, average what it was held back from."""
+        self.rewrap(wrapper)
+        with unguarded:
+            # Outside a step, the ranks have met. A new reducer must be settled between two uses.
+            settles = only is not None and not under_join
+            if settles:
+                ddp.finish_bucket_layout(wrapper)
+            self._reduction.feed(wrapper, None if under_join else self.peers, only)
+            if settles:
+                self._reduction.settle_layout(wrapper)
 
+    def rewrap_after_reduction(self, wrapper: Any, under_join: bool) -> None:
+        """Carry out any plan, and average the gradients that the finished step left out."""
+        joined = self.rewrap(wrapper)
+        if joined:
+            self.feed(wrapper, under_join, only=joined)
 
-def average_gradients(
-    wrapper: Any, hooks: GradientHooks, trained: List[Tensor], fired: List[Tensor]
-) -> None:
-    """Have a new reducer average the gradients of a backward pass that is already over."""
-    chosen = set(map(id, trained))
-    ready = {id(parameter): parameter for parameter in fired if id(parameter) in chosen}
-    if wrapper.find_unused_parameters:  # these may have been used only under no_sync
-        ready.update({id(p): p for p in trained if p.grad is not None})
-    parameters = list(ready.values())
-    ddp.arm_untapped(wrapper, hooks.handles(parameters))
-    hooks.fire(parameters)
+    def redo_step(self, wrapper: Any, changes: Changes, under_join: bool) -> bool:
+        """Repair after a backward pass that the changes spoiled; return whether all agreed."""
+        need = Need.CERTAIN if changes.breaks_the_reducer(wrapper) else Need.NONE
+        if not self.agree(wrapper, changes, Occasion.BEFORE_REDUCTION, need):
+            return False
+        with unguarded:
+            averaged = self._reduction.complete_old_reduction(wrapper, changes)
+        if averaged:
+            self.rewrap_after_reduction(wrapper, under_join)
+        else:
+            self.rewrap(wrapper)
+            self._reduction.hold()
+        return True
 
+    def share_strays(self, wrapper: Any, fired: Dict[int, Tensor]) -> bool:
+        """Average after a pass that reached only what was taken in; return whether it was one.
 
-def warn_of_stale_optimizer(changes: Changes) -> None:
-    """Say so if an optimizer holds replaced parameters, and none holds their replacements."""
-    held = optimizers.ids_held()
-    stale = [entry for entry in changes.removed if id(entry.parameter) in held]
-    untrained = [entry for entry in changes.added if id(entry.parameter) not in held]
-    if stale and untrained:
-        findings.deliver(mistakes.of_stale_optimizer(stale, untrained))
+        Stock torch would not communicate there, so the ranks must meet first.
+        """
+        reduced = self._model.reduced if self.state.plan is None else self.state.plan.reduced
+        taken_in = {id(entry.parameter): entry.name for entry in reduced if entry.taken_in}
+        if not (fired and fired.keys() <= taken_in.keys()):
+            return False
+        if self._meets_for_strays:
+            about = (
+                wording.stray_gradients([taken_in[key] for key in fired]),
+                None,
+                self._model.device,
+            )
+            agreed = agreement.reach(self.peers, Occasion.STRAY_GRADIENTS, Need.NONE, *about)
+            self._meets_for_strays = bool(agreed)
+        if self._meets_for_strays:
+            self.feed(wrapper, under_join=False, only=list(taken_in))
+        return True

@@ -1,4 +1,4 @@
-"""This file knows where a wrapper is in its training step."""
+"""Where a wrapper is in its training step."""
 
 import enum
 from threading import get_ident
@@ -7,11 +7,12 @@ from threading import get_ident
 class Phase(enum.Enum):
     IDLE = "no forward pass since the last backward pass"
     FORWARD = "a forward pass has begun, and has not armed the reducer"
-    ARMED = "the reducer will act on the next backward pass"
+    ARMED = "the next backward pass will be reduced"
     REDUCING = "a backward pass reached a part of the model, and another is to finish the step"
+    UNSHARED = "a communication hook has skipped the other ranks, or has not run yet"
 
 
-IDLE, FORWARD, ARMED, REDUCING = Phase
+IDLE, FORWARD, ARMED, REDUCING, UNSHARED = Phase
 
 
 class StepState:
@@ -19,57 +20,36 @@ class StepState:
 
     def __init__(self) -> None:
         self.phase = IDLE
-        self.steps = 0  # backward passes that DDP reduced
         self.training_passes = 0  # forward passes in training mode that armed the reducer
         self.thread = 0  # of the latest forward pass
         self.evaluating = False  # that pass was without gradients
-        self._forward_seen = False
-
-    def is_idle(self) -> bool:
-        """Return whether a backward pass now would have bypassed the wrapper."""
-        return self.phase is IDLE
+        self.synced = False  # the latest with gradients was not under no_sync
+        self.in_forward = False  # we saw a pass begin, and it has not armed the reducer
 
     def is_armed(self) -> bool:
-        """Return whether the reducer is waiting for gradients."""
-        return self.phase is ARMED or self.phase is REDUCING
+        """Return whether the step is waiting for gradients."""
+        return self.phase is not IDLE and self.phase is not FORWARD
 
-    def awaits_further_backward(self) -> bool:
-        """Return whether an earlier backward pass left the step unfinished."""
-        return self.phase is REDUCING
-
-    def begin_forward(self) -> bool:
-        """Enter a forward pass that records gradients; return whether the reducer is armed."""
-        self.thread, self.evaluating, self._forward_seen = get_ident(), False, True
-        if self.phase is IDLE:
-            self.phase = FORWARD
-        return self.phase is not FORWARD
+    def begin_forward(self) -> None:
+        """Enter a forward pass that records gradients. A reducer that is armed stays so."""
+        self.thread, self.evaluating, self.in_forward = get_ident(), False, True
+        if self.phase is IDLE or self.phase is UNSHARED:
+            self.phase, self.synced = FORWARD, False
 
     def begin_evaluation(self) -> None:
         """Enter a forward pass that does not."""
         self.evaluating = True
 
-    def arm(self, training: bool) -> bool:
-        """Note that the reducer is being armed; return whether we saw the forward pass begin.
-
-        A subclass may have a forward pass of its own.
-        """
-        seen = self._forward_seen
-        if not seen:
-            self.begin_forward()
-        self.phase, self._forward_seen = ARMED, False
+    def arm(self, training: bool) -> None:
+        """Note that the reducer is being armed, or would be if it were not held."""
+        self.phase, self.synced, self.in_forward = ARMED, True, False
         self.training_passes += training
-        return seen
 
     def disarm(self) -> None:
         """Note that the wrapper has a new reducer, which nothing has armed."""
         if self.is_armed():
             self.phase = FORWARD
 
-    def leave_unfinished(self) -> None:
-        """Note that the reducer still lacks some gradients."""
-        self.phase = REDUCING
-
-    def end_backward(self, reduced: bool) -> None:
-        """Finish a backward pass, which was a step if DDP reduced it."""
-        self.phase = IDLE
-        self.steps += reduced
+    def end_backward(self, phase: Phase = IDLE) -> None:
+        """Finish a backward pass."""
+        self.phase = phase

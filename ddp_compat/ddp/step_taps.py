@@ -1,10 +1,7 @@
-"""These taps turn forward, arming and backward into events for each ``TrackedDDP``.
-
-They run on every step, which evicts them from the CPU's caches, so that each call costs
-microseconds. That is why they reach their guards through ``try``, and not through ``with``.
-"""
+"""Turns forward, arming and backward into events for each ``TrackedDDP``."""
 
 import contextlib
+import functools
 from threading import get_ident
 from typing import Any, Iterator, List
 
@@ -17,6 +14,7 @@ from ..core.ledger import Ledger
 from ..torch_api import autograd, compiler, ddp, groups
 from . import registry
 from .guard import watching_the_model, watching_the_wrapper
+from .step_state import IDLE, REDUCING
 
 steps_finished = 0  # by this process, with whichever wrappers
 
@@ -24,9 +22,12 @@ _in_backward: List[int] = []  # a thread's id for each backward pass under way
 _joins: List[Any] = []
 
 
-def tap_forward(ledger: Ledger) -> None:
+def tap_forward(
+    ledger: Ledger, owner: type = DistributedDataParallel, name: str = "forward"
+) -> None:
     """Have each forward pass start with a review of the model."""
-    ledger.wrap(DistributedDataParallel, "forward", compiler.unless_compiling(_around_forward))
+    around = functools.partial(_around_forward, owner is DistributedDataParallel)
+    ledger.wrap(owner, name, compiler.unless_compiling(around))
 
 
 def tap_backward(ledger: Ledger) -> None:
@@ -42,55 +43,64 @@ def tap_backward(ledger: Ledger) -> None:
         ledger.wrap(DistributedDataParallel, "join", _around_join_generator)
 
 
-def _around_forward(original: Call, args: Args, kwargs: Kwargs) -> Any:
+def on_first_gradient() -> None:
+    """Make sure of the end of a pass that was started on the engine itself, as Megatron does."""
+    if not _in_backward and any(one.reduction.is_held for one in registry.tracked):
+        autograd.after_this_backward(functools.partial(_around_backward, bool, (), {}))
+
+
+def _is_joined(wrapper: Any) -> bool:
+    return bool(_joins) and ddp.is_set_to_join(wrapper)
+
+
+def _around_forward(is_torchs: bool, original: Call, args: Args, kwargs: Kwargs) -> Any:
     one = registry.by_id.get(id(args[0]))
+    if one is None or autograd.in_functional_transform():
+        return original(*args, **kwargs)
+    with watching_the_wrapper:
+        if torch.is_grad_enabled():
+            one.before_forward(args[0], (args[1:], kwargs), is_torchs)
+        elif is_torchs:
+            one.before_evaluation(args[0], _is_joined(args[0]))
     try:
-        if one is not None and not autograd.in_functional_transform():
-            if torch.is_grad_enabled():
-                one.before_forward(args[0])
-            else:
-                one.before_evaluation(args[0], bool(_joins))
-    except Exception as error:
-        if not watching_the_model.absorbs(error):
-            raise
-    return original(*args, **kwargs)
+        return original(*args, **kwargs)
+    finally:
+        one.after_forward()
 
 
 def _around_arming(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    try:
-        for one in registry.tracked:
-            ours = one.reducer_id == id(args[0]) and len(args) == 2
-            if ours and not autograd.in_functional_transform():
-                outputs = one.on_arming(one.wrapper(), args[1])
-                if outputs is None:
-                    return None
-                args = args[0], outputs
-    except Exception as error:
-        if not watching_the_model.absorbs(error):
-            raise
+    for one in registry.tracked if len(args) == 2 else ():
+        if one.reduction.reducer_id == id(args[0]) and not autograd.in_functional_transform():
+            with watching_the_wrapper:
+                args = args[0], one.on_arming(one.wrapper(), args[1])
+            if args[1] is None:
+                return None
     return original(*args, **kwargs)
 
 
 def _around_backward(original: Call, args: Args, kwargs: Kwargs) -> Any:
     thread = get_ident()
     # Checkpointing and the relay run a pass inside another, and on a GPU in another thread.
-    nested = _in_backward and (thread in _in_backward or autograd.inside_backward())
-    if nested or not registry.tracked:
+    if _in_backward and (thread in _in_backward or autograd.inside_backward()):
+        with watching_the_model:
+            for one in registry.tracked:
+                one.before_inner_backward(one.wrapper(), args[:1])
         return original(*args, **kwargs)
+    with watching_the_wrapper:
+        for one in registry.tracked:
+            one.reduction.before_backward(one.wrapper())
     _in_backward.append(thread)
     failed = True
     try:
         result = original(*args, **kwargs)
         failed = False
+        return result
     finally:
         try:
-            _after_backward(thread, failed)
-        except Exception as error:
-            if not watching_the_wrapper.absorbs(error):
-                raise
+            with watching_the_wrapper:
+                _after_backward(thread, failed)
         finally:
             _in_backward.remove(thread)
-    return result
 
 
 def _after_backward(thread: int, failed: bool) -> None:
@@ -100,23 +110,19 @@ def _after_backward(thread: int, failed: bool) -> None:
         wrapper, ours = one.wrapper(), len(_in_backward) == 1 or one.step.thread == thread
         if not ours or wrapper is None:
             continue
-        if one.hooks.saw_gradients(wrapper) or one.step.awaits_further_backward():
+        if one.reduction.hooks.saw_gradients(wrapper) or one.step.phase is REDUCING:
             reached.append((one, wrapper))
     # Wrappers can share parameters.
-    shared = len(reached) > 1 and not all(one.step.is_idle() for one, _ in reached)
-    for one, wrapper in reached:
-        try:
-            if failed or (shared and one.step.is_idle()):
-                one.after_foreign_backward()
-            elif one.after_backward(wrapper, bool(_joins)):
-                stepped = True
-        except Exception as error:  # the other ranks may be waiting at the next wrapper's check-in
-            if not watching_the_wrapper.absorbs(error):
-                for other, _ in reached:
-                    other.after_foreign_backward()
-                raise
-    if stepped:
-        steps_finished += 1
+    shared = len(reached) > 1 and any(one.step.phase is not IDLE for one, _ in reached)
+    try:
+        for one, wrapper in reached:
+            if not failed and not (shared and one.step.phase is IDLE):
+                with watching_the_wrapper:  # the others may be waiting at the next one's check-in
+                    stepped |= one.after_backward(wrapper, _is_joined(wrapper))
+    finally:
+        for one, _ in reached:
+            one.reduction.hooks.take_fired()
+    steps_finished += stepped
 
 
 def _around_join_entry(original: Call, args: Args, kwargs: Kwargs) -> Any:

@@ -1,4 +1,4 @@
-"""These are our keys in the store through which the ranks found each other.
+"""Our keys in the store through which the ranks found each other.
 
 Anyone on the network can write there, so a note is JSON, and whatever else is found is no note.
 """
@@ -17,7 +17,7 @@ STORE_ERRORS = (RuntimeError, OSError, ValueError)
 
 
 class StoreNamespace:
-    """This gives access to the keys under one prefix. No method waits for another rank."""
+    """Gives access to the keys under one prefix. No method waits for another rank."""
 
     def __init__(self, store: Any, prefix: str) -> None:
         self._store = store

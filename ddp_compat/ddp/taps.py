@@ -1,20 +1,20 @@
-"""Put the taps on torch that patches share, and follow each wrapper from its wrap to its end."""
+"""Puts the taps on torch that patches share, and follows each wrapper from its wrap to its end."""
 
 import contextlib
 import functools
-import gc
+import inspect
 import weakref
-from typing import TYPE_CHECKING, Any, Optional
+from typing import TYPE_CHECKING, Any, Optional, Set
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from ..core import callsite, imports, versions
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, by_name
 from ..core.ledger import Ledger
 from ..torch_api import autograd, compiler, ddp, groups, modules, streams
-from . import optimizers, registry, step_taps
-from .guard import active_patches, watching_casts, watching_the_wrapper
+from . import cast_taps, optimizers, registry, step_taps
+from .guard import active_patches, watching_the_wrapper
 
 if TYPE_CHECKING:  # the first wrap loads these, which would add 3% to importing an old torch
     from ..core.findings import Finding
@@ -24,6 +24,8 @@ if TYPE_CHECKING:  # the first wrap loads these, which would add 3% to importing
 _patch_taps: Optional[Ledger] = None
 # These stay for as long as a tracked wrapper lives: its peers count on its check-ins.
 _lasting_taps: Optional[Ledger] = None
+_tapped_classes: Set[type] = set()
+_last_pickled = 0  # a wrapper's id
 
 
 def use(patch: str, _: Any, ledger: Ledger) -> None:
@@ -49,9 +51,7 @@ amp_order = functools.partial(use, "amp-order")  # to know each wrapper's commun
 
 def _release(patch: str = "") -> None:
     global _patch_taps, _lasting_taps
-    if active_patches.pop(patch, None) is not None:
-        for one in registry.tracked:  # the fast path does not ask which patches are on
-            one.leave_fast_path()
+    active_patches.pop(patch, None)
     if _patch_taps is not None and not active_patches:
         _patch_taps.undo()
         _patch_taps = None
@@ -62,15 +62,16 @@ def _release(patch: str = "") -> None:
 
 def _tap_for_patches(ledger: Ledger) -> None:
     ledger.wrap(DistributedDataParallel, "__init__", _around_wrap)
-    ledger.wrap(DistributedDataParallel, "__setstate__", _around_copy)
     step_taps.tap_forward(ledger)
-    ledger.wrap(torch.nn.Module, modules.CAST_METHOD, compiler.unless_compiling(_around_cast))
+    cast_taps.tap_modules(ledger)
     ledger.wrap(torch.optim.Optimizer, "__init__", compiler.unless_compiling(_around_new_optimizer))
-    groups.remember_store_file(ledger)
+    groups.remember_settings(ledger)
 
 
 def _tap_live_wrappers(ledger: Ledger) -> None:
     step_taps.tap_backward(ledger)
+    ledger.wrap(DistributedDataParallel, "__getstate__", _around_pickling)
+    ledger.wrap(DistributedDataParallel, "__setstate__", _around_copy)
     for method in ddp.COMM_HOOK_METHODS:
         if hasattr(DistributedDataParallel, method):
             around = functools.partial(_around_comm_hook, method)
@@ -89,30 +90,44 @@ if hasattr(torch, "compile"):
     imports.after_import(compiler.DYNAMO, _hide_from_compiler)
 
 
-def _new_peers(group: Any) -> "Peers":
+def _new_tracked(wrapper: Any, peers: "Optional[Peers]", options: Kwargs) -> "TrackedDDP":
+    """Without ``peers`` the wrapper was made by this rank alone."""
+    from . import copies
+    from .model_watcher import ModelWatcher
     from .peers import Peers
-
-    return Peers(group)
-
-
-def _new_tracked(wrapper: Any, peers: "Peers", options: Kwargs) -> "TrackedDDP":
-    from .snapshot import release_before_collection
     from .tracked import TrackedDDP
 
-    if _lasting_taps is not None and release_before_collection not in gc.callbacks:
-        gc.callbacks.append(release_before_collection)
-        _lasting_taps.on_undo(lambda: gc.callbacks.remove(release_before_collection))
-    return TrackedDDP(wrapper, peers, ddp.wrap_broadcast_buffers(wrapper, options))
+    model = ModelWatcher(wrapper, ddp.wrap_broadcast_buffers(wrapper, options))
+    group = wrapper.process_group
+    likeliest = sorted(registry.tracked, key=lambda one: id(one.wrapper()) == _last_pickled)[::-1]
+    live = [(one.model, one.repairer.peers) for one in likeliest]
+    original = None if peers else copies.peers_of_original(model, group, live)
+    peers = peers or original or Peers(group)
+    if original is None:
+        copies.remember(model, peers)
+    return TrackedDDP(wrapper, model, peers, step_taps.on_first_gradient)
 
 
-def _track(wrapper: Any, peers: "Peers", options: Kwargs) -> bool:
+def _track(wrapper: Any, peers: "Optional[Peers]", options: Kwargs) -> None:
     key = id(wrapper)
     _forget(key)
     with watching_the_wrapper:
         if ddp.reducer_hooks_accumulators(wrapper):
             registry.add(key, _new_tracked(wrapper, peers, options))
             weakref.finalize(wrapper, _forget, key).atexit = False
-    return key in registry.by_id
+            _tap_class(type(wrapper))
+
+
+def _tap_class(kind: type) -> None:
+    """Put in, with the first wrapper, the taps that other scripts can be spared."""
+    if _lasting_taps is not None and not _tapped_classes:
+        _lasting_taps.on_undo(_tapped_classes.clear)
+        cast_taps.tap_data(_lasting_taps)
+    for owner in kind.__mro__[: kind.__mro__.index(DistributedDataParallel)]:
+        for name in ddp.OWN_FORWARD_METHODS if owner not in _tapped_classes else ():
+            if _lasting_taps is not None and inspect.isfunction(vars(owner).get(name)):
+                step_taps.tap_forward(_lasting_taps, owner, name)
+    _tapped_classes.update(kind.__mro__)
 
 
 def _forget(key: int) -> None:
@@ -124,37 +139,46 @@ def _forget(key: int) -> None:
 
 def rewrap(wrapper: Any, mistake: "Finding") -> None:
     """Give a wrapper a new reducer, even if it was made while no patch was on."""
+    from .peers import Peers
+
     if id(wrapper) in registry.by_id:
-        registry.by_id[id(wrapper)].rewrap_after(wrapper, mistake)
+        registry.by_id[id(wrapper)].after_foreign_cast(wrapper, mistake)
     elif ddp.reducer_hooks_accumulators(wrapper):
-        with contextlib.closing(
-            _new_tracked(wrapper, _new_peers(wrapper.process_group), {})
-        ) as one:
-            one.rewrap_after(wrapper, mistake)
+        with contextlib.closing(_new_tracked(wrapper, Peers(wrapper.process_group), {})) as one:
+            one.after_foreign_cast(wrapper, mistake)
 
 
 def _around_wrap(original: Call, args: Args, kwargs: Kwargs) -> None:
-    peers = None
+    from .peers import Peers
+
+    peers, options = None, {}
     with watching_the_wrapper:
-        group = ddp.group_to_wrap_for(original, args, kwargs)
-        if group is not None:
-            peers = _new_peers(group)
+        options = by_name(original, args, kwargs) or {}
+        group = ddp.group_to_wrap_for(options)
+        if group is not None and options.get("init_sync", True):
+            peers = Peers(group)
             peers.before_wrap()
     original(*args, **kwargs)
-    if peers is None:
-        return
+    _track(args[0], peers, options)
+    one = registry.by_id.get(id(args[0]))
     with watching_the_wrapper:
-        if not (_track(args[0], peers, kwargs) and active_patches.keys() & {"recast", "drift"}):
+        if peers is not None and (one is None or not active_patches.keys() & {"recast", "drift"}):
             peers.decline_check_ins()
-        if id(args[0]) in registry.by_id and kwargs.get("init_sync", True):
-            peers.after_collective(registry.by_id[id(args[0])].model.first.device)
+        if peers is not None and one is not None:
+            peers.after_collective(one.model.device)
+
+
+def _around_pickling(original: Call, args: Args, kwargs: Kwargs) -> Any:
+    global _last_pickled
+    _last_pickled = id(args[0])
+    return original(*args, **kwargs)
 
 
 def _around_copy(original: Call, args: Args, kwargs: Kwargs) -> None:
+    is_rewrap = bool(vars(args[0]))
     original(*args, **kwargs)
-    if id(args[0]) not in registry.by_id:  # else it is being re-wrapped
-        with watching_the_wrapper:
-            _track(args[0], _new_peers(args[0].process_group), {})
+    if not is_rewrap:
+        _track(args[0], None, {})
 
 
 def _around_unhooking(original: Call, args: Args, kwargs: Kwargs) -> Any:
@@ -166,7 +190,7 @@ def _around_comm_hook(method: str, original: Call, args: Args, kwargs: Kwargs) -
     result = original(*args, **kwargs)
     if id(args[0]) in registry.by_id:
         with watching_the_wrapper:
-            registry.by_id[id(args[0])].on_comm_hook(ddp.CommHook(method, args[1:], kwargs))
+            registry.by_id[id(args[0])].reduction.comm_hook = ddp.CommHook(method, args[1:], kwargs)
     return result
 
 
@@ -174,20 +198,3 @@ def _around_new_optimizer(original: Call, args: Args, kwargs: Kwargs) -> None:
     original(*args, **kwargs)
     with watching_the_wrapper:
         optimizers.add(args[0])
-
-
-def _around_cast(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    """torch calls this for each layer in turn, children first, whichever module the user cast."""
-    layer, owners = args[0], []
-    if registry.tracked and "recast" in active_patches:
-        with watching_casts:
-            before = modules.types_in(layer)
-            owners = [one for one in registry.tracked if one.model.includes(layer)]
-            for one in owners:
-                one.before_cast(one.wrapper(), layer)
-    try:
-        return original(*args, **kwargs)
-    finally:
-        with watching_casts:
-            for one in owners if owners and modules.types_in(layer) != before else ():
-                one.after_cast(layer, before)

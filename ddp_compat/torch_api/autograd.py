@@ -1,10 +1,10 @@
-"""These functions reach gradient accumulators, the autograd nodes that DDP's reducer hooks.
+"""Reaches gradient accumulators, the autograd nodes that DDP's reducer hooks.
 
 A leaf tensor refers to its accumulator weakly, and forgets it when its dtype or device changes.
 """
 
 import contextlib
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Sequence, Set
+from typing import Any, Callable, Container, Dict, Iterable, Iterator, List, Sequence, Set
 
 import torch
 from torch import Tensor
@@ -12,6 +12,9 @@ from torch import Tensor
 in_functional_transform: Callable[[], bool] = getattr(
     torch._C, "_are_functorch_transforms_active", bool
 )
+
+_data: Any = Tensor.data
+get_data, set_data = _data.__get__, _data.__set__  # beneath any property of a subclass
 
 
 def inside_backward() -> bool:
@@ -37,7 +40,7 @@ def requiring_grad(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 def accumulator_of(parameter: Tensor) -> Any:
     """Return the accumulator. Gradients must be enabled and required."""
-    node = parameter.expand_as(parameter).grad_fn
+    node = handle_on(parameter).grad_fn
     return node and node.next_functions[0][0]
 
 
@@ -47,8 +50,17 @@ def forget_accumulators(parameters: Iterable[Tensor]) -> None:
         data = parameter.data
         if type(data) is Tensor and not data.is_sparse:
             other = torch.float32 if data.dtype == torch.float64 else torch.float64
-            parameter.data = data.new_empty(0, dtype=other)
-            parameter.data = data
+            set_data(parameter, data.new_empty(0, dtype=other))
+            set_data(parameter, data)
+
+
+@contextlib.contextmanager
+def gradients_kept(parameters: Sequence[Tensor]) -> Iterator[None]:
+    """Give these parameters their present gradients back at the end of the block."""
+    saved = [None if parameter.grad is None else parameter.grad.clone() for parameter in parameters]
+    yield
+    for parameter, gradient in zip(parameters, saved):
+        parameter.grad = gradient
 
 
 class _Handle(torch.autograd.Function):
@@ -81,16 +93,22 @@ def fire(parameters: Sequence[Tensor], handles: Sequence[Tensor]) -> None:
             table.update(hooks)
 
 
-def nodes_behind(outputs: Iterable[Tensor]) -> Set[Any]:
-    """Return every node of the graphs that lead to these tensors."""
+def nodes_behind(outputs: Iterable[Tensor], boundary: Container[Any] = ()) -> Set[Any]:
+    """Return every node of the graphs that lead to these tensors, back to the boundary's nodes."""
     seen: Set[Any] = set()
     pending: List[Any] = [output.grad_fn for output in outputs]
     while pending:
         node = pending.pop()
-        if node is not None and node not in seen:
+        if node is not None and node not in seen and node not in boundary:
             seen.add(node)
             pending.extend(parent for parent, _ in node.next_functions)
     return seen
+
+
+def leaves_behind(outputs: Iterable[Tensor], boundary: Container[Any] = ()) -> Set[int]:
+    """Return the ids of the tensors that would get a gradient from those graphs."""
+    nodes = nodes_behind(outputs, boundary)
+    return {id(node.variable) for node in nodes if type(node).__name__ == "AccumulateGrad"}
 
 
 def after_this_backward(callback: Callable[[], None]) -> None:

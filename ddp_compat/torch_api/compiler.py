@@ -22,8 +22,8 @@ def never_trace(dynamo: Any, *packages: str) -> None:
     rules = getattr(dynamo, "skipfiles", None) or importlib.import_module(DYNAMO + ".trace_rules")
     for package in packages:
         rules.add(package)
-    # These two are inlined where compiled code calls them, but never start a graph of their own.
-    for code in (wrapping.WRAPPER_CODE, unless_compiling(bool).__code__):
+    # These are inlined where compiled code calls them, but never start a graph of their own.
+    for code in (wrapping.WRAPPER_CODE, unless_compiling(bool).__code__, eager_only(bool).__code__):
         dynamo.eval_frame.skip_code(code)
 
 
@@ -39,6 +39,16 @@ def unless_compiling(around: Call) -> Call:
         if is_compiling():
             return original(*args, **kwargs)
         return around(original, args, kwargs)
+
+    return choose
+
+
+def eager_only(hook: Call) -> Call:
+    """Return a module hook that leaves nothing in a compiled graph."""
+
+    def choose(*args: Any) -> None:
+        if not is_compiling():
+            hook(*args)
 
     return choose
 

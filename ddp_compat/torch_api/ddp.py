@@ -1,18 +1,19 @@
-"""These functions know the inside of DistributedDataParallel."""
+"""The inside of DistributedDataParallel."""
 
 import contextlib
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Collection, Container, Dict, Iterator, List, Optional, Tuple
 
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from ..core import versions
-from ..core.arguments import by_name
 from ..core.ledger import Ledger
 from . import autograd, groups
 
 ARMING_METHOD = "prepare_for_backward"  # of the reducer: it acts on the next backward pass
+# A subclass may run the model and arm the reducer in these, as mmcv's wrapper does.
+OWN_FORWARD_METHODS = ("forward", "train_step")
 UNHOOKING_METHOD = "_remove_autograd_hooks"  # after it, the wrapper reduces nothing
 COMM_HOOK_METHODS = ("register_comm_hook", "_register_comm_hook", "_register_builtin_comm_hook")
 _AVERAGING_HOOKS = ("default_hooks", "powerSGD_hook", "quantization_hooks")
@@ -25,7 +26,7 @@ _raise_unless_complete: Any = getattr(
 
 
 class CommHook:
-    """This is a call that registered a communication hook. The reducer does not tell of it."""
+    """A call that registered a communication hook. The reducer does not tell of it."""
 
     def __init__(self, method: str, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> None:
         self.method, self.args, self.kwargs = method, args, kwargs
@@ -37,12 +38,21 @@ class CommHook:
         in_torch = source.startswith("torch.") and source.rpartition(".")[2] in _AVERAGING_HOOKS
         self.averages = function is None or in_torch  # every rank is left with the same gradients
         self._allreduces = in_torch and getattr(function, "__qualname__", "") in _ALLREDUCING_HOOKS
-        self._group = state
+        self._state = state
 
     def always_reaches(self, group: Any) -> bool:
         """Return whether the hook is known to all-reduce every bucket over this group."""
-        own = torch.distributed.group.WORLD if self._group is None else self._group
+        own = torch.distributed.group.WORLD if self._state is None else self._state
         return self._allreduces and own is group
+
+    def forget_buckets(self) -> None:
+        """Drop what PowerSGD keeps for each bucket, which would not fit the new ones."""
+        for name in ("error_dict", "p_memory_dict", "q_memory_dict") if self.averages else ():
+            getattr(self._state, name, {}).clear()
+
+    def is_tied_to_buckets(self) -> bool:
+        """Return whether a hook of the script's own has tensors in its state."""
+        return not self.averages and bool(tensors_in(getattr(self._state, "__dict__", self._state)))
 
 
 def recorded_comm_hook(wrapper: Any) -> Optional[CommHook]:
@@ -52,10 +62,9 @@ def recorded_comm_hook(wrapper: Any) -> Optional[CommHook]:
     return None
 
 
-def group_to_wrap_for(constructor: Any, args: Tuple[Any, ...], kwargs: Dict[str, Any]) -> Any:
-    """Return the group that these arguments name, or None if torch is about to refuse them."""
-    given = by_name(constructor, args, kwargs)
-    if given is None:
+def group_to_wrap_for(given: Dict[str, Any]) -> Any:
+    """Return the group that the constructor's arguments name, or None if torch will refuse them."""
+    if not given:
         return None
     try:
         if given.get("device_mesh") is not None:
@@ -95,18 +104,24 @@ def forward_communicates(wrapper: Any) -> bool:
     return bool(due and sent_buffers(wrapper))
 
 
+def is_training(wrapper: Any) -> bool:
+    """Return whether a pass with gradients is one that every rank can be expected to make."""
+    return bool(wrapper.module.training) or forward_communicates(wrapper)
+
+
+def is_set_to_join(wrapper: Any) -> bool:
+    """Return whether the wrapper's latest ``join`` was enabled. torch never switches that off."""
+    options = vars(wrapper)
+    config = options.get("_join_config") or options.get("ddp_uneven_inputs_config", wrapper)
+    return bool(getattr(config, "enable", False) or getattr(config, "ddp_join_enabled", False))
+
+
 def wrap_broadcast_buffers(wrapper: Any, options: Dict[str, Any]) -> bool:
     """Return whether the constructor, given these keywords, sent rank 0's buffers."""
     honoured = versions.torch_at_least(versions.WRAP_HONOURS_BROADCAST_BUFFERS)
     if not honoured or options.get("forward_sync_buffers") is not None:
         return True
     return bool(wrapper.broadcast_buffers)
-
-
-def device_of(wrapper: Any) -> torch.device:
-    """Return the device of the model's first parameter."""
-    device: torch.device = next(wrapper.module.parameters()).device
-    return device
 
 
 def ignored_parameters(wrapper: Any) -> List[Tensor]:
@@ -124,10 +139,15 @@ def parameters_of_inner_wrappers(wrapper: Any) -> List[Tensor]:
     return [parameter for layer in inner for parameter in layer.parameters()]
 
 
-def sent_buffers(wrapper: Any) -> List[Tensor]:
+def named_buffers(wrapper: Any) -> Dict[str, Tensor]:
     """Return the buffers that the wrapper broadcasts. It goes by their present names itself."""
     ignored = vars(wrapper).get("parameters_to_ignore", ())
-    return [buffer for name, buffer in wrapper.module.named_buffers() if name not in ignored]
+    return {name: buffer for name, buffer in wrapper.module.named_buffers() if name not in ignored}
+
+
+def sent_buffers(wrapper: Any) -> List[Tensor]:
+    """Return them as a list."""
+    return list(named_buffers(wrapper).values())
 
 
 @contextlib.contextmanager
@@ -157,6 +177,16 @@ def arm(wrapper: Any, outputs: List[Tensor]) -> None:
 def arm_untapped(wrapper: Any, outputs: List[Tensor]) -> None:
     """Arm the reducer, unseen by our own tap."""
     Ledger.original(type(wrapper.reducer), ARMING_METHOD)(wrapper.reducer, outputs)
+
+
+def give_empty_sparse_gradients(wrapper: Any, keys: Container[int]) -> None:
+    """Give each of these weights that lacks its sparse gradient one, as the reducer demands."""
+    for layer in wrapper.module.modules():
+        if isinstance(layer, (torch.nn.Embedding, torch.nn.EmbeddingBag)) and layer.sparse:
+            weight = layer.weight
+            if id(weight) in keys and weight.grad is None:
+                rows = torch.zeros(1, 0, dtype=torch.int64, device=weight.device)
+                weight.grad = torch.sparse_coo_tensor(rows, weight.data[:0], weight.shape)
 
 
 def delayed_parameters(wrapper: Any) -> List[Tensor]:
@@ -197,14 +227,10 @@ def dtypes_of_sent_buffers(wrapper: Any) -> List[torch.dtype]:
 
 
 def broadcast_from_rank_0(wrapper: Any, tensors: List[Tensor]) -> None:
-    """Broadcast the tensors, but for any on a kind of device that the back end may refuse."""
+    """Broadcast the tensors, of which there must be at least one."""
     send = getattr(wrapper, "_distributed_broadcast_coalesced", None)
     send = send or wrapper._dist_broadcast_coalesced
-    kinds = {p.device.type for p in wrapper.module.parameters() if p.requires_grad}
-    send(
-        [t.data for t in tensors if not kinds or t.device.type in kinds],
-        wrapper.broadcast_bucket_size,
-    )
+    send([tensor.data for tensor in tensors], wrapper.broadcast_bucket_size)
 
 
 def finish_bucket_layout(wrapper: Any) -> None:
@@ -231,19 +257,20 @@ def reduction_is_complete(wrapper: Any) -> bool:
     return True
 
 
-def surely_lacks_gradients(wrapper: Any) -> bool:
-    """Return whether the reduction is incomplete, where torch can tell without a collective."""
-    return bool(_raise_unless_complete) and not reduction_is_complete(wrapper)
-
-
 def gradient_times(wrapper: Any) -> List[int]:
     """Return the nanosecond at which the reducer last took each parameter's gradient as ready."""
     times: List[int] = wrapper.reducer.get_backward_stats()
     return times
 
 
-def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook]) -> None:
-    """Give the wrapper a new reducer for ``trained``, and change nothing else about it.
+def replace_reducer(
+    wrapper: Any,
+    trained: List[Tensor],
+    buffers: Collection[Tensor],
+    hook: Optional[CommHook],
+    may_be_static: bool,
+) -> None:
+    """Give the wrapper a new reducer for ``trained``, and have it broadcast these buffers.
 
     Unpickling is torch's own way to build a reducer on an existing wrapper, in every release.
     """
@@ -254,6 +281,7 @@ def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook
         "_module_parameters": trained,
         "_has_rebuilt_buckets": False,
         "_static_graph_delay_allreduce_enqueued": False,
+        "static_graph": may_be_static and has_static_graph(wrapper),
         "_comm_hooks": [],
         "device": device,
         "device_type": device.type,
@@ -269,12 +297,19 @@ def replace_reducer(wrapper: Any, trained: List[Tensor], hook: Optional[CommHook
     # torch takes the parameters that require gradients, and knows the ignored ones only by name.
     others = [p for p in wrapper.module.parameters() if p.requires_grad and id(p) not in chosen]
     others = [parameter for parameter in others if parameter.is_leaf]
+    for parameter in trained:  # a cast through .data leaves the gradient as it was
+        if parameter.grad is not None:
+            parameter.grad = parameter.grad.to(parameter.device, parameter.dtype)
     with contextlib.ExitStack() as restore, autograd.requiring_grad(trained), _on_device(device):
         for parameter in others:
             parameter.requires_grad = False
             restore.callback(setattr, parameter, "requires_grad", True)
         DistributedDataParallel.__setstate__(wrapper, state)
+    listed, sent = _fixed_buffer_list(wrapper), set(map(id, buffers))
+    listed = wrapper.modules_buffers if listed is None else listed
+    listed[:] = [buffer for buffer in listed if id(buffer) in sent]
     if hook is not None:
+        hook.forget_buckets()
         getattr(DistributedDataParallel, hook.method)(wrapper, *hook.args, **hook.kwargs)
         if options.get("_lazy_init_ran") and hasattr(trained[0], "_in_backward_optimizers"):
             wrapper.reducer._set_optimizer_in_backward()

@@ -1,9 +1,9 @@
-"""These functions know the inside of process groups and their stores."""
+"""The inside of process groups and their stores."""
 
 import contextlib
 import datetime
 import os
-from typing import Any, Iterator, List, Optional, Sequence
+from typing import Any, Iterator, List, Optional, Sequence, Set
 
 import torch
 import torch.distributed as dist
@@ -13,6 +13,8 @@ from ..core.ledger import Ledger
 from . import builds, streams
 
 _init_method: Optional[str] = None  # of the default group
+_timeouts: Set[float] = set()
+_NCCL_TIMEOUT = 600.0  # the shortest of the back ends' defaults
 
 
 def c10d() -> Any:
@@ -30,16 +32,28 @@ def default_group() -> Any:
     return c10d()._get_default_group()
 
 
-def remember_store_file(ledger: Ledger) -> None:
-    """Note the address of each default group, since an older file store does not tell its path."""
+def remember_settings(ledger: Ledger) -> None:
+    """Note the address and the time-outs that groups are given: older releases do not tell."""
 
-    def around(init: Call, args: Args, kwargs: Kwargs) -> Any:
+    def around_init(init: Call, args: Args, kwargs: Kwargs) -> Any:
         global _init_method
-        result = init(*args, **kwargs)
+        _timeouts.clear()
+        result = around_new_group(init, args, kwargs)
         _init_method = args[1] if len(args) > 1 else kwargs.get("init_method")
         return result
 
-    wrap_function(ledger, "init_process_group", around)
+    def around_new_group(create: Call, args: Args, kwargs: Kwargs) -> Any:
+        given = [*args, *kwargs.values()]
+        _timeouts.update(v.total_seconds() for v in given if isinstance(v, datetime.timedelta))
+        return create(*args, **kwargs)
+
+    wrap_function(ledger, "init_process_group", around_init)
+    wrap_function(ledger, "new_group", around_new_group)
+
+
+def shortest_timeout() -> float:
+    """Return the seconds after which a collective on one of this process's groups gives up."""
+    return min([*_timeouts, _NCCL_TIMEOUT])
 
 
 def default_store() -> Any:

@@ -1,4 +1,4 @@
-"""These functions read from a device whose work is queued, in the ways that CUDA allows."""
+"""Reads from a device whose work is queued, in the ways that CUDA allows."""
 
 import contextlib
 from typing import Any, Iterator

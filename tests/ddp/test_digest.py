@@ -11,9 +11,13 @@ def assorted():
     return tensors + [torch.randn(3, 4).half(), torch.randn(4, 3).t(), torch.arange(5)]
 
 
-def places_that_change():
-    from ddp_compat.ddp.digest import digests_of
+def digests_of(tensors):
+    from ddp_compat.ddp import digest
 
+    return digest.digests_of(dict(enumerate(tensors)))
+
+
+def places_that_change():
     extras = [torch.zeros(0, 3), torch.tensor([float("nan")]), torch.eye(2).to_sparse()]
     if TORCH >= (1, 13):
         extras.append(torch.eye(2).to_sparse_csr())
@@ -22,7 +26,7 @@ def places_that_change():
         tensors = assorted()
         tensors[at] = tensors[at] + 1 if at != 9 else (tensors[at].float() + 1).half()
         after = digests_of(tensors + extras)
-        changed.append([place for place in range(len(after)) if after[place] != before[place]])
+        changed.append([place for place in after if after[place] != before[place]])
     return changed
 
 
@@ -31,8 +35,6 @@ def test_a_change_shows_in_the_digest_of_that_tensor_alone():
 
 
 def digests_by_layout():
-    from ddp_compat.ddp.digest import digests_of
-
     weights = assorted()[0]
     return [digests_of([tensor]) for tensor in (weights, weights.t().contiguous().t())]
 

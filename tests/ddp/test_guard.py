@@ -1,82 +1,131 @@
 """An error in code that only watches stays ours. Any other error reaches the job."""
 
 import functools
+import inspect
 import os
 import signal
 import sys
 
 import pytest
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
 from ..support.marks import posix
 from ..support.training import Model, Trainer, assert_in_step, rank, set_trainable
 
-MODEL, ALL = ["recast", "regraft"], ["drift", "recast", "regraft"]
+# All but the code that follows the step, counts it and exchanges numbers.
+WATCHING = "bypass cast_log digest drift drift_causes forward_use model_watcher optimizers snapshot"
 
 
 def replace(name, function):
-    module, owner, method = name.split(".")
-    setattr(getattr(sys.modules["ddp_compat.ddp." + module], owner), method, function)
+    module, *owners, attribute = name.split(".")
+    setattr(
+        functools.reduce(getattr, owners, sys.modules["ddp_compat.ddp." + module]),
+        attribute,
+        function,
+    )
 
 
-def breaks(name=None, ranks=()):
-    calls = []
+def watching_functions():
+    """Return each function of those modules and their classes, by its dotted name."""
+    found = {}
+    for name in WATCHING.split():
+        module = sys.modules["ddp_compat.ddp." + name]
+        classes = {
+            f"{name}.{key}": item for key, item in vars(module).items() if isinstance(item, type)
+        }
+        for path, owner in {name: module, **classes}.items():
+            for key, function in vars(owner).items():
+                if inspect.isfunction(function) and function.__module__ == module.__name__:
+                    found[f"{path}.{key}"] = function
+    return found
 
-    def broken(*_):
-        calls.append(None)
-        raise ZeroDivisionError
 
-    trainer = Trainer(DDP(Model())).train(5)  # with ten steps to go on the fast path
-    if rank() in ranks:
+def eventful(trainer):
+    """A job that stock torch finishes, and that gives every watcher something to do."""
+    model = trainer.model.module
+    trainer.unpack = model.own = nn.Linear(2, 2)
+    trainer.optimizer.add_param_group({"params": list(model.own.parameters())})
+    model.spare.double().float()
+    model.head.bias.data += rank()
+    return trainer.train(18).record()
+
+
+def with_a_frozen_layer():
+    model = Model(spare=True)
+    set_trainable(model.spare, False)
+    return Trainer(DDP(model)).train(2)
+
+
+def functions_that_it_calls():
+    trainer, called = with_a_frozen_layer(), set()
+    sys.setprofile(lambda frame, *_: called.add(frame.f_code))
+    eventful(trainer)
+    sys.setprofile(None)
+    return [name for name, function in watching_functions().items() if function.__code__ in called]
+
+
+def broken(*_, **__):
+    raise ZeroDivisionError
+
+
+def each_breaks_in_turn_on_rank_1(names):
+    shim, results = sys.modules.get("ddp_compat"), {}
+    for name in names:
+        trainer = with_a_frozen_layer()
+        function = shim and watching_functions()[name]
+        if shim and rank() == 1:
+            code, function.__code__ = function.__code__, broken.__code__
+        results[name] = eventful(trainer), shim and sorted(failed_patches(shim))
+        if shim and rank() == 1:
+            function.__code__ = code
+            shim.disable()
+            shim.enable()
+    return results
+
+
+def failed_patches(shim):
+    return [name for name, status in shim.status().items() if status.state == "failed"]
+
+
+def test_an_error_in_watching_on_one_rank_leaves_the_job_as_it_was():
+    names = run(functions_that_it_calls).results[1]
+    assert len(names) > 25
+    ours = run(each_breaks_in_turn_on_rank_1, names).results
+    stock = run(each_breaks_in_turn_on_rank_1, names[:1], shim=False).results
+    for name in names:
+        assert [ours[at][name][0] for at in (0, 1)] == [stock[at][names[0]][0] for at in (0, 1)], (
+            name
+        )
+        assert ours[0][name][1] == [] and ours[1][name][1], name
+
+
+def breaks_on_every_rank(name):
+    trainer = Trainer(DDP(Model())).train(5)
+    if name:
         replace(name, broken)
-    record = trainer.train(20).record()
-    if name is None:
-        return record
-    status = sys.modules["ddp_compat"].status()
-    return record, sorted(patch for patch in ALL if status[patch].state == "failed"), len(calls)
-
-
-@pytest.fixture(scope="module")
-def stock():
-    return run(breaks, shim=False).results
+    return trainer.train(20).record()
 
 
 @pytest.mark.parametrize(
-    "name, patches",
+    "name",
     [
-        ("model_watcher.ModelWatcher.may_have_changed", MODEL),
-        ("model_watcher.ModelWatcher.has_frozen", MODEL),
-        ("model_watcher.ModelWatcher.shapes_set_aside", MODEL),
-        ("drift.DriftDetector._frozen_checksum", ["drift"]),
+        "step_state.StepState.begin_forward",
+        "step_state.StepState.arm",
+        "gradient_hooks.GradientHooks.saw_gradients",
+        "schedule.Schedule.count_step",
     ],
 )
-def test_watching_is_switched_off_at_its_first_error_on_one_rank(stock, name, patches):
-    outcome = run(breaks, name, [1])
-    assert outcome.results == [(stock[0], [], 0), (stock[1], patches, 1)]
-    assert outcome.said("On rank 1.*ZeroDivisionError") and len(outcome.messages) == len(patches)
-
-
-@pytest.mark.parametrize(
-    "name, patches",
-    [
-        ("step_state.StepState.begin_forward", MODEL),
-        ("step_state.StepState.arm", MODEL),
-        ("gradient_hooks.GradientHooks.saw_gradients", ALL),
-        ("peers.Peers.count_shared_step", ALL),
-        ("drift.DriftDetector.judge", ALL),
-    ],
-)
-def test_an_error_in_following_the_step_does_not_reach_the_job(stock, name, patches):
-    outcome = run(breaks, name, [0, 1])
-    assert [record for record, _, _ in outcome.results] == stock
-    assert all(set(failed) >= set(patches) for _, failed, _ in outcome.results)
-    assert len(outcome.messages) == sum(len(failed) for _, failed, _ in outcome.results)
+def test_an_error_in_following_the_step_does_not_reach_the_job(name):
+    outcome = run(breaks_on_every_rank, name)
+    assert outcome.results == run(breaks_on_every_rank, None, shim=False).results
+    assert outcome.said("recast.*ZeroDivisionError") and len(outcome.messages) == 6
 
 
 def repair_breaks():
     trainer = Trainer(DDP(Model())).train(2)
-    replace("model_watcher.ModelWatcher.start_from", lambda *_: 1 / 0)
+    replace("model_watcher.ModelWatcher.start_from", broken)
     set_trainable(trainer.model.module.head, False)
     with pytest.raises(ZeroDivisionError):
         trainer.train()
@@ -87,34 +136,21 @@ def test_a_repair_that_is_half_made_raises():
     assert run(repair_breaks).results == ["raised"] * 2
 
 
-def first_of_two_wrappers_fails_on_rank_1(breaking):
-    trainers = [Trainer(DDP(Model())) for _ in range(2)]
-    for step in range(20):
-        if step == 2 and rank() == 1 and breaking:
-            replace("drift.DriftDetector.judge", lambda *_: 1 / 0)
-        sum(trainer.loss() for trainer in trainers).backward()
-        for trainer in trainers:
-            trainer.step()
-    return [trainer.record() for trainer in trainers]
-
-
-def test_the_next_wrapper_still_checks_in():
-    job = first_of_two_wrappers_fails_on_rank_1
-    outcome = run(job, True)
-    assert outcome.results == run(job, False, shim=False).results
-    assert outcome.said("ZeroDivisionError")
-
-
-def arming_fails_under_a_relay():
-    trainer = Trainer(DDP(Model(), find_unused_parameters=True)).train(5)
+def watching_fails_on_rank_1_after(mistake):
+    model = Model()
+    set_trainable(model.stem, mistake != "unfreeze")
+    trainer = Trainer(DDP(model, find_unused_parameters=True)).train(5)
+    set_trainable(model.stem, True)
     trainer.model.double().float()
     trainer.train(1)
-    replace("gradient_hooks.GradientHooks.expect_any_of", lambda *_: 1 / 0)
-    return trainer.train().record()
+    if rank() == 1:
+        replace("model_watcher.ModelWatcher.changes", broken)
+    return trainer.train(20).record()
 
 
-def test_a_relay_outlasts_an_error_in_watching():
-    assert assert_in_step(run(arming_fails_under_a_relay)).said("ZeroDivisionError")
+@pytest.mark.parametrize("mistake", ["round trip", "unfreeze"])
+def test_a_repair_outlasts_an_error_in_watching(mistake):
+    assert assert_in_step(run(watching_fails_on_rank_1_after, mistake)).said("ZeroDivisionError")
 
 
 def raise_timeout(*_):
@@ -134,7 +170,7 @@ class Alarm:
 def signal_arrives_while_watching(handler):
     trainer = Trainer(DDP(Model())).train(2)
     signal.signal(signal.SIGUSR2, handler)
-    watching = "model_watcher.ModelWatcher.may_have_changed"
+    watching = "model_watcher.ModelWatcher.refresh"
     replace(watching, lambda *_: os.kill(os.getpid(), signal.SIGUSR2))
     with pytest.raises(TimeoutError):
         trainer.train()

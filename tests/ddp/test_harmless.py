@@ -4,7 +4,6 @@ import copy
 import multiprocessing
 import os
 import shutil
-import time
 
 import pytest
 import torch
@@ -17,7 +16,6 @@ from ..support.marks import case, posix, torch_from
 from ..support.training import (
     Model,
     Trainer,
-    assert_in_step,
     assert_untouched,
     end_group,
     rank,
@@ -184,39 +182,6 @@ def renames_an_ignored_layer_and_casts():
 def test_ignored_parameters_stay_ignored_through_a_repair():
     first, second = run(renames_an_ignored_layer_and_casts).results
     assert first[:2] == second[:2] and first[2] != second[2]
-
-
-def probe_on_rank_0():
-    trainer = Trainer(DDP(Model(buffers=False)))
-    if rank() == 0:
-        probe = trainer.model.module.head.probe = nn.Linear(2, 2)
-        trainer.optimizer.add_param_group({"params": list(probe.parameters())})
-        trainer.unpack = lambda output: output + probe(output.detach()) / 10
-    return trainer.train().record()
-
-
-def test_a_repair_to_which_nobody_comes_is_given_up():
-    options = dict(DDP_COMPAT_WAIT_SECONDS=1, DDP_COMPAT_STRICT=1, DDP_COMPAT_DISABLE="stall")
-    outcome = run(probe_on_rank_0, **options)
-    assert outcome.results == run(probe_on_rank_0, shim=False).results
-    assert outcome.said("head.probe.weight", "rank 1 did not come", "goes on as it would")
-    assert len(outcome.messages) == 1
-
-
-def rank_1_thaws_late():
-    model = Model(buffers=False)
-    set_trainable(model.stem, False)
-    trainer = Trainer(DDP(model)).train(1)
-    time.sleep(3 * rank())
-    set_trainable(model.stem, True)
-    trainer.train(4)
-    trainer.gradients.clear()
-    return trainer.train(3).record()
-
-
-def test_a_repair_that_was_given_up_is_made_once_every_rank_has_the_change():
-    outcome = assert_in_step(run(rank_1_thaws_late, DDP_COMPAT_WAIT_SECONDS=1.5))
-    assert outcome.said("did not come", "wrapped afresh")
 
 
 def stage(me, wrappers):

@@ -21,6 +21,7 @@ from ..support.training import (
     assert_as_if_fixed,
     assert_broken,
     assert_in_step,
+    assert_untouched,
     copy_rank_0,
     rank,
     set_trainable,
@@ -331,6 +332,75 @@ def test_keeps_its_process_group():
     results = run(in_subgroups, False, ranks=4).results
     assert results == run(in_subgroups, True, ranks=4, shim=False).results
     assert results[0] == results[1] != results[2] == results[3]
+
+
+def casts_through_data_in_mid_training(fixed, dtype):
+    """Neither is the first parameter, and the gradients stay as they were."""
+    trainer = Trainer(DDP(Model(buffers=False))).train(6)
+    model = trainer.model.module
+    model.head.forward = lambda x: nn.Linear.forward(model.head, x.to(model.head.weight.dtype))
+    for parameter in model.head.parameters():
+        parameter.data = parameter.data.half()
+        parameter.data = parameter.data.to(dtype)
+    if dtype != torch.float32:
+        trainer.optimizer.load_state_dict(trainer.optimizer.state_dict())
+        trainer.set_to_none = True
+    if fixed:
+        model.stem.double().float()
+        trainer.model = DDP(model)
+    return trainer.train().record()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_through_data_of_any_parameter(dtype):
+    job = casts_through_data_in_mid_training
+    assert_broken(UNFINISHED, job, False, dtype)
+    line = job.__code__.co_firstlineno + 6
+    assert assert_as_if_fixed(job, dtype).said(rf"test_recast.py:{line}: This line cast")
+
+
+def rank_0_casts_and_then_all_freeze():
+    trainer = Trainer(DDP(Model(buffers=False))).train(17)
+    if rank() == 0:
+        through_data(trainer.model)
+    trainer.train(2)
+    set_trainable(trainer.model.module.stem, False)
+    return trainer.train().record()
+
+
+def test_any_repair_makes_the_momentum_equal():
+    assert_in_step(run(rank_0_casts_and_then_all_freeze))
+
+
+def rank_0_halves_a_teacher(fits, back_after=None, mistake=False):
+    model = Model(buffers=False, spare=True)
+    set_trainable(model.spare, False)
+    if fits:
+        model.spare.half().float()
+    trainer = Trainer(DDP(model))
+    if rank() == 0:
+        model.spare.half()
+    for step in range(20):
+        if rank() == 0 and step == back_after:
+            model.spare.float()
+        if rank() == 0 and mistake and step == 5:
+            model.stem.half().float()
+        trainer.train(1)
+    return trainer.record()
+
+
+@pytest.mark.parametrize("options", [(False,), (True, 0), (True, 5)])
+def test_a_frozen_layer_that_one_rank_keeps_in_half_or_that_fits_is_left_alone(options):
+    assert_untouched(rank_0_halves_a_teacher, *options, DDP_COMPAT_STRICT=1)
+
+
+def test_a_round_trip_that_spans_a_check_in():
+    assert_in_step(run(rank_0_halves_a_teacher, False, 5))
+
+
+def test_a_layer_that_is_one_ranks_own_does_not_stop_a_repair():
+    first, second = (r["weights"] for r in run(rank_0_halves_a_teacher, False, None, True).results)
+    assert first[:4] == second[:4] and first[4] != second[4]
 
 
 class Experts(nn.ModuleList):

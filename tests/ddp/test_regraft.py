@@ -218,8 +218,8 @@ def test_frozen_inside_forward(layer):
 
 
 def lazy_layer_that_runs():
-    trainer = Trainer(DDP(Model(buffers=False)))
-    lazy = trainer.unpack = trainer.model.module.last = nn.LazyLinear(2)
+    trainer = Trainer(DDP(nn.Sequential(Model(buffers=False))))
+    lazy = trainer.model.module.last = nn.LazyLinear(2)
     trainer.optimizer.add_param_group({"params": list(lazy.parameters())})
     trainer.loss().backward()
     trainer.optimizer.step()

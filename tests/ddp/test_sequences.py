@@ -16,7 +16,15 @@ from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ..support.jobs import run
 from ..support.marks import TORCH
-from ..support.training import Model, Trainer, assert_untouched, rank, set_trainable
+from ..support.training import (
+    Model,
+    Trainer,
+    assert_untouched,
+    copy_rank_0,
+    rank,
+    set_trainable,
+    values,
+)
 
 ON_ANY_RANKS = [
     "round trip",
@@ -157,3 +165,106 @@ def play_correct(seed):
 @pytest.mark.parametrize("seed", range(len(SEEDS) // 2))
 def test_correct_sequences_are_left_alone(seed):
     assert_untouched(play_correct, seed, DDP_COMPAT_STRICT=1)
+
+
+KINDS = ["attached layer", "attached parameter", "unfrozen layer"]
+
+
+def draw_extras(seed):
+    """Return each extra's kind, the step at which it comes, and its uses in each step."""
+    chance = random.Random(seed)
+    choices = ["find_unused_parameters"] + ["gradient_as_bucket_view"] * (TORCH >= (1, 7))
+    options = {option: True for option in choices if chance.random() < 0.3}
+    extras = []
+    for _ in range(chance.randint(1, 4)):
+        uses = chance.choice([["", "out"], ["", "in"], ["", "in", "out", "in out"], ["in"], [""]])
+        extras.append(
+            (chance.choice(KINDS), chance.randrange(8), [chance.choice(uses) for _ in range(20)])
+        )
+    casts = {chance.randrange(20) for _ in range(chance.randrange(3))}
+    return options, extras, casts
+
+
+class Growing(Model):
+    def forward(self, inputs):
+        output = super().forward(inputs)
+        for extra in self.inside:
+            output = output + apply(extra, output)
+        return output
+
+
+def apply(extra, tensor):
+    return torch.tanh(extra(tensor) if callable(extra) else extra * tensor)
+
+
+def parameters_of(extra):
+    return list(extra.parameters()) if callable(extra) else [extra]
+
+
+def take_rank_0s(parameters, optimizer):
+    for parameter in parameters:
+        for tensor in [parameter.data, *optimizer.state.get(parameter, {}).values()]:
+            dist.broadcast(tensor, 0)
+
+
+def play_extras(by_hand, options, extras, casts):
+    """``by_hand`` is the reference: no wrapper, and all-reduces for what forward has ever used."""
+    model = Growing(buffers=False)
+    made = [
+        nn.Linear(2, 2) if "layer" in kind else nn.Parameter(torch.rand(2)) for kind, _, _ in extras
+    ]
+    for at, (kind, _, _) in enumerate(extras):
+        if kind == "unfrozen layer":
+            model.add_module(f"extra{at}", made[at])
+            set_trainable(made[at], False)
+    trainer = Trainer(model)
+    optimizer, shared = trainer.optimizer, [*model.stem.parameters(), *model.head.parameters()]
+    wrapper = model if by_hand else DDP(model, **options)
+    copy_rank_0(model)
+    for step in range(20):
+        for at, (kind, start, _) in enumerate(extras):
+            if step == start and kind == "unfrozen layer":
+                set_trainable(made[at], True)
+            elif step == start:
+                setattr(model, f"extra{at}", made[at])
+                optimizer.add_param_group({"params": parameters_of(made[at])})
+        if step in casts:
+            model.stem.half().float()
+        now = [
+            (made[at], kind, uses[step])
+            for at, (kind, start, uses) in enumerate(extras)
+            if step >= start
+        ]
+        model.inside = [extra for extra, _, use in now if "in" in use]
+        new = [
+            (e, kind)
+            for e, kind, use in now
+            if "in" in use and id(parameters_of(e)[0]) not in map(id, shared)
+        ]
+        for extra in [extra for extra, kind in new if by_hand and kind == "attached layer"]:
+            take_rank_0s(parameters_of(extra), optimizer)
+        for parameter in model.parameters():
+            parameter.grad = None
+        loss = trainer.loss(wrapper)
+        for extra in [extra for extra, _, use in now if "out" in use]:
+            loss = loss + apply(extra, trainer.batch()[:, :2]).mean()
+        loss.backward()
+        shared += [parameter for extra, _ in new for parameter in parameters_of(extra)]
+        if by_hand:
+            take_rank_0s(shared, optimizer)
+            for gradient in [parameter.grad for parameter in shared if parameter.grad is not None]:
+                dist.all_reduce(gradient.div_(2))
+        optimizer.step()
+    own = [p for extra in made for p in parameters_of(extra) if id(p) not in map(id, shared)]
+    momentum = [optimizer.state[parameter]["momentum_buffer"] for parameter in shared]
+    return {"shared": values(shared + momentum), "own": values(own)}
+
+
+@pytest.mark.parametrize("seed", range(len(SEEDS)))
+def test_parameters_that_come_after_the_wrap(seed):
+    options, extras, casts = draw_extras(seed)
+    ours = run(play_extras, False, options, extras, casts, DDP_COMPAT_WAIT_SECONDS=1000).results
+    stock = run(play_extras, False, options, extras, (), shim=False).results
+    assert [result["own"] for result in ours] == [result["own"] for result in stock]
+    assert ours[0]["shared"] == ours[1]["shared"]
+    assert ours == run(play_extras, True, options, extras, casts, shim=False).results

@@ -25,7 +25,7 @@ class Position(NamedTuple):
     def of(cls, innermost: FrameType, waiting_in: str, loaders: LoaderWatcher) -> "Position":
         """Read the position of the thread with this stack."""
         wrappers = registry.tracked
-        changes = [one.unshared_change for one in wrappers if one.unshared_change]
+        changes = list(filter(None, (one.repairer.state.unshared for one in wrappers)))
         in_eval_mode = any(not getattr(one.wrapper(), "training", True) for one in wrappers)
         return cls(
             step_taps.steps_finished,

@@ -113,7 +113,7 @@ class _Watchdog(threading.Thread):
         if posted is None:
             return
         # A rank gives up on a repair just as the others, who wait as long, come to read its note.
-        gave_up = any(one.unshared_change for one in registry.tracked)
+        gave_up = any(one.repairer.state.unshared for one in registry.tracked)
         if posted.waiting_in == REPAIR and (gave_up or posted.steps == step_taps.steps_finished):
             return
         self._posted = None

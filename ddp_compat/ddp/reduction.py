@@ -1,0 +1,188 @@
+"""Drives one reducer: lets it work during backward, or *holds* it and feeds it afterwards.
+
+DDP's reducer demands one gradient for each parameter in each step. Stock torch asks nothing of a
+parameter that came after the wrap, so a reducer that has taken one in is always held. It then hears
+of every parameter exactly once, whichever of them the step used, and however often.
+"""
+
+from typing import Any, Collection, Dict, List, Optional, Set
+
+from torch import Tensor
+
+from ..torch_api import autograd, ddp, groups, streams
+from .changes import Changes, Entry, ids, parameters
+from .gradient_hooks import GradientHooks
+from .guard import unguarded
+from .peers import Peers
+from .repair_state import RepairState
+
+
+class Reduction:
+    """Owns the hooks on a reducer's parameters, and what has arrived for it in this step."""
+
+    def __init__(self, wrapper: Any, reduced: List[Entry], hooks: GradientHooks) -> None:
+        self.hooks = hooks
+        self.comm_hook = ddp.recorded_comm_hook(wrapper)
+        self.arrived: Dict[int, Tensor] = {}  # by id, in order of arrival, while held
+        self.is_held = False  # in this step
+        self._awaited: Set[int] = set()  # the ids without which stock torch's step would not end
+        self._collectives: Optional[int] = None  # the group's count as backward began
+        self._follow(wrapper, reduced)
+        self.layout_is_owed = False  # the ranks have yet to agree on the order of the buckets
+
+    def _follow(self, wrapper: Any, reduced: List[Entry]) -> None:
+        self.reducer_id = id(wrapper.reducer)
+        self._reduced = reduced
+        self._parameters = parameters(reduced)
+        self.taken_in = set(ids([entry for entry in reduced if entry.taken_in]))
+        self.first_absent: Optional[List[int]] = None  # what a static graph began without
+        self.hooks.hook(self._parameters[:1])
+
+    def replace(self, wrapper: Any, reduced: List[Entry], buffers: Collection[Tensor]) -> None:
+        """Give the wrapper a new reducer. Every rank must do so."""
+        # A further pass over this step's graph must still be seen, and find the old reducer there.
+        takes_in = any(entry.taken_in for entry in reduced)
+        self.hooks.retire(wrapper.reducer if takes_in or not self.has_all_it_needs() else None)
+        # On torch 1.1 a reducer's hooks outlive it.
+        autograd.forget_accumulators(self._parameters + parameters(reduced))
+        ddp.replace_reducer(wrapper, parameters(reduced), buffers, self.comm_hook, not takes_in)
+        self._follow(wrapper, reduced)
+        self._awaited.intersection_update(ids(reduced))
+        self.layout_is_owed = True
+
+    def arm(
+        self, wrapper: Any, outputs: List[Tensor], repair: RepairState, removed: List[Entry]
+    ) -> Optional[List[Tensor]]:
+        """Return the outputs to arm the reducer with, or None to hold it."""
+        changes = repair.changes
+        unfit = repair.plan is not None or (changes is not None and bool(changes.cast))
+        self.is_held = (unfit or bool(self.taken_in)) and not repair.cuts_off_the_reducer()
+        self.arrived, self._awaited = {}, set()
+        if self.first_absent is None:
+            self.first_absent = ids(changes.dropped()) if changes else []
+        if self.is_held or changes is not None:
+            self.hooks.hook_all(self._parameters)
+            self._awaited = self._needed_for(wrapper, outputs).difference(ids(removed))
+        elif ddp.allows_unused(wrapper):
+            self.hooks.expect_any_of(wrapper, self._parameters)
+        if self.is_held:
+            return None
+        if outputs and self.hooks.relayed:
+            return [*outputs, *self.hooks.handles_behind(outputs)]
+        return outputs
+
+    def hold(self) -> None:
+        """Note that a new reducer has yet to hear of this step's gradients."""
+        self.is_held = True
+
+    def _needed_for(self, wrapper: Any, outputs: List[Tensor]) -> Set[int]:
+        needed = {id(p) for p in self._parameters if p.requires_grad} - self.taken_in
+        if ddp.allows_unused(wrapper):  # a static graph is armed with no outputs
+            needed &= autograd.leaves_behind(outputs)
+        return needed
+
+    def end_pass(self) -> Dict[int, Tensor]:
+        """Return the gradients of the backward pass that has ended, and add them to the step's."""
+        fired = self.hooks.take_fired()
+        self.arrived.update(fired)
+        return fired
+
+    def has_all_it_needs(self) -> bool:
+        """Return whether stock torch's reducer would have finished the step by now."""
+        return self._awaited <= self.arrived.keys()
+
+    def is_half_way(self) -> bool:
+        """Return whether stock torch's reducer would have begun the step, and not finished it."""
+        return not self._awaited.isdisjoint(self.arrived) and not self.has_all_it_needs()
+
+    def is_spoiled_by(self, wrapper: Any, changes: Changes) -> bool:
+        """Return whether the step is over, and the changes kept the reducer from serving it."""
+        if not self.has_all_it_needs():
+            return False
+        if changes.cast or (changes.added and not (self.is_held or self._has_begun())):
+            return True
+        return bool(self._waits_in_vain_for(wrapper, changes))
+
+    def _has_begun(self) -> bool:
+        return not self.arrived.keys().isdisjoint(ids(self._reduced))
+
+    def _waits_in_vain_for(self, wrapper: Any, changes: Changes) -> List[Tensor]:
+        needed = [] if ddp.allows_unused(wrapper) else changes.dropped()
+        return [e.parameter for e in needed if not (e.taken_in or id(e.parameter) in self.arrived)]
+
+    def complete_old_reduction(self, wrapper: Any, changes: Changes) -> bool:
+        """Fire what a reducer that is about to go still waits for; return whether it has averaged.
+
+        One left half-way is harmless, unless it works in ``.grad`` itself or through a hook.
+        """
+        in_the_way = ddp.gradients_are_views(wrapper) or self.comm_hook is not None
+        missing = self._waits_in_vain_for(wrapper, changes)
+        if self.is_held or not (in_the_way and missing and self._has_begun()):
+            return False
+        with autograd.gradients_kept(missing):
+            self.hooks.fire(missing)
+        return True
+
+    def feed(
+        self, wrapper: Any, peers: Optional[Peers], only: Optional[Collection[int]] = None
+    ) -> None:
+        """Have the reducer average the gradients of a backward pass that is over, or ``only`` some.
+
+        ``peers`` is None under ``join``, where ranks that have run out mirror only the reducer.
+        """
+        everyone = self._parameters
+        unset = [parameter.grad is None for parameter in everyone]
+        # One that stock torch would wait for in vain is left for torch to complain of.
+        late = self._awaited - self.arrived.keys() if only is None else set()
+        by_id = {id(parameter): parameter for parameter in everyone}
+        ready = [
+            by_id[key] for key in {**self.arrived, **by_id} if key in by_id and key not in late
+        ]
+        with autograd.gradients_kept(
+            [p for p in everyone if only is not None and id(p) not in only]
+        ):
+            ddp.give_empty_sparse_gradients(wrapper, self.taken_in)
+            if wrapper.find_unused_parameters:
+                ready = [parameter for parameter in ready if parameter.grad is not None]
+            self.before_backward(wrapper)
+            ddp.arm_untapped(wrapper, self.hooks.handles(ready))
+            self.hooks.fire(ready)
+        if only is None:
+            self.is_held, self.arrived = False, {}
+        device = everyone[0].device
+        if peers is None or late or not self.taken_in or streams.is_capturing(device):
+            return
+        if self.reached_every_rank(wrapper):  # zeros would decay what no rank has a gradient for
+            for parameter, is_unset in zip(everyone, peers.true_on_all(unset, device)):
+                if is_unset and (
+                    id(parameter) in self.taken_in or not wrapper.find_unused_parameters
+                ):
+                    parameter.grad = None
+
+    def before_backward(self, wrapper: Any) -> None:
+        """Note the group's count of collectives, if a communication hook may skip the others."""
+        if self.comm_hook is not None and wrapper is not None:
+            group = wrapper.process_group
+            certain = self.comm_hook.always_reaches(group)
+            self._collectives = None if certain else groups.collectives_issued(group)
+
+    def reached_every_rank(self, wrapper: Any) -> bool:
+        """Return whether this backward pass is known to have communicated with the whole group."""
+        if self.comm_hook is None or wrapper.process_group.size() == 1:
+            return True
+        if self._collectives is None:
+            return self.comm_hook.averages
+        return groups.collectives_issued(wrapper.process_group) != self._collectives
+
+    def averages(self) -> bool:
+        """Return whether every rank is known to be left with the same gradients."""
+        return self.comm_hook is None or self.comm_hook.averages
+
+    def settle_layout(self, wrapper: Any) -> None:
+        """Do now, while every rank is here, the broadcast that a new reducer owes its next pass."""
+        if self.layout_is_owed:
+            with unguarded:
+                self.layout_is_owed = False
+                ddp.finish_bucket_layout(wrapper)
+                if self.comm_hook is not None:
+                    self.comm_hook.forget_buckets()
