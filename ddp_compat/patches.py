@@ -20,6 +20,7 @@ PATCHES = (
         "recast",
         "a cast after the wrap does not stop gradient sync",
         Hook("torch", "ddp.taps:recast", with_distributed),
+        Hook("apex.parallel.distributed", "apex.nvidia_ddp:apply", _APEX_WITH_AMP, supporting=True),
     ),
     Patch(
         "regraft",

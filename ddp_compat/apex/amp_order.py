@@ -12,7 +12,6 @@ from ..core.arguments import Call, with_parameters
 from ..core.findings import EXPLAINED, REPAIRED, Finding, deliver
 from ..core.ledger import Ledger
 from ..core.patch import NotNeeded
-from ..torch_api import autograd
 
 
 def apply(amp: Any, ledger: Ledger) -> None:
@@ -78,7 +77,9 @@ def _rewrap(wrapper: Any, mistake: Finding) -> None:
 
         taps.rewrap(wrapper, mistake)
     else:
-        _rewrap_nvidias(wrapper)
+        from . import nvidia_ddp
+
+        nvidia_ddp.rewrap(wrapper)
 
 
 def _check_data_parallel(wrapper: Any) -> None:
@@ -90,14 +91,3 @@ def _check_data_parallel(wrapper: Any) -> None:
         )
         fix = "Use opt_level='O1', or DistributedDataParallel with one process for each device."
         deliver(Finding.here("amp-order", "amp-with-data-parallel", cause, fix, EXPLAINED))
-
-
-def _rewrap_nvidias(wrapper: Any) -> None:
-    """Repeat the last steps of the constructor of NVIDIA's own DistributedDataParallel."""
-    distributed: Any = sys.modules["apex.parallel.distributed"]
-    parameters = list(wrapper.module.parameters())
-    autograd.forget_accumulators(parameters)
-    wrapper.active_params = []  # so that its next forward pass lays the buckets out afresh
-    with autograd.requiring_grad([]):
-        wrapper.create_hooks()
-    distributed.flat_dist_call([p.data for p in parameters], distributed.dist.broadcast, (0,))
