@@ -40,7 +40,8 @@ def requiring_grad(parameters: Iterable[Tensor]) -> Iterator[None]:
 
 def accumulator_of(parameter: Tensor) -> Any:
     """Return the accumulator. Gradients must be enabled and required."""
-    node = handle_on(parameter).grad_fn
+    handle = handle_on(parameter)  # in some releases its node dies with it
+    node = handle.grad_fn
     return node and node.next_functions[0][0]
 
 
