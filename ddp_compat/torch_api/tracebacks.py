@@ -114,7 +114,13 @@ def failed_lookup(frames: Frames) -> Optional[Tuple[Any, str]]:
 def failed_state_dict(frames: Frames) -> Optional[Tuple[Any, Any]]:
     """Return the module and the state dict, if ``load_state_dict`` refused it."""
     given = _variables(frames[-1:], "torch.nn.modules.module", "load_state_dict")
-    return (given["self"], given["state_dict"]) if given else None
+    if not given:
+        return None
+    # In old releases a batch norm that finds none of its keys adds its counter to this copy.
+    state, counter = given["state_dict"], "num_batches_tracked"
+    counters = [key for key in state if str(key).endswith(counter)]
+    added = [key for key in counters if key.replace(counter, "running_mean") not in state]
+    return given["self"], {key: state[key] for key in state if key not in added}
 
 
 NOT_A_ZIP = "is not in the zipfile format"  # torch 2.16 says so of an empty file too
