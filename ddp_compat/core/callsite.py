@@ -78,7 +78,10 @@ def _is_standard(path: str) -> bool:
 def caller() -> FrameType:
     """Return the frame that asks, beyond ours and the import system's."""
     here = sys._getframe(1)
-    return next((frame for frame in stack(here) if package_of(frame) not in _GO_BETWEENS), here)
+    for frame in stack(here):
+        if package_of(frame) not in _GO_BETWEENS:
+            return frame
+    return here
 
 
 def user_frame(innermost: Optional[FrameType] = None) -> FrameType:

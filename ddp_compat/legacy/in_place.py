@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..core.arguments import Call
-from ..core.callsite import PACKAGE, SCRIPT, Line, user_line
+from ..core.callsite import PACKAGE, SCRIPT, Line, caller, user_line
 from ..core.findings import RAISED, Finding, as_error
 from ..torch_api import views
 from .rules import OldCall, methods, methods_and_functions, refused
@@ -33,7 +33,7 @@ def view(original: Call, input: Any, *shape: Any, **options: Any) -> OldCall:
     copy = original(input.contiguous(), *shape, **options)
     if copy.dtype is not input.dtype:
         return None
-    return partial(stand_in_for_view, input, copy, partial(_copy_would_show, user_line()))
+    return partial(stand_in_for_view, input, copy, partial(_copy_would_show, user_line(caller())))
 
 
 def _was_contiguous(tensor: Any) -> bool:

@@ -4,7 +4,8 @@ import collections
 import functools
 import importlib
 import warnings
-from typing import Any, Callable, Dict, List, Set, Tuple
+from types import FrameType
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from ..core.arguments import Args, Call, Kwargs
 from ..core.callsite import Line, caller, user_line, who_asks
@@ -92,9 +93,9 @@ class Installer:
         restored.__name__ = restored.__qualname__ = split(rule.paths or rule.source)[1]
         return restored
 
-    def report(self, rule: Rule) -> None:
+    def report(self, rule: Rule, asker: Optional[FrameType] = None) -> None:
         """Deliver a finding for the user's current line, unless it has had this one."""
-        line = user_line()
+        line = user_line(asker)
         if (rule, line) not in self._reported:
             from ..core.findings import SUPPLIED, Finding, deliver
 
@@ -139,22 +140,24 @@ class Installer:
         def around(original: Call, args: Args, kwargs: Kwargs) -> Any:
             for rule in needed:
                 old_call = _prepare(rule, original, args, kwargs)
-                if old_call and who_asks(caller()) in rule.callers:
-                    self.report(rule)
+                asker = caller() if old_call else None
+                if old_call and asker and who_asks(asker) in rule.callers:
+                    self.report(rule, asker)
                     return old_call()
             try:
                 return original(*args, **kwargs)
             except Exception as error:
                 if hasattr(error, MEANT_FOR_THE_USER):
                     raise
+                asker = caller()
                 for rule in rules:
-                    if who_asks(caller()) in rule.callers:
+                    if who_asks(asker) in rule.callers:
                         old_call = _prepare(rule, original, args, kwargs)
                         if old_call:
                             break
                 else:
                     raise
-            self.report(rule)
+            self.report(rule, asker)
             result = old_call()
             if rule.hot and rule not in needed:
                 needed.append(rule)
