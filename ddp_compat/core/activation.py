@@ -1,6 +1,6 @@
 """The state of one patch: it is switched on, applied as its targets load, and switched off."""
 
-from . import imports
+from . import imports, signals
 from .ledger import Ledger
 from .patch import Hook, NotNeeded, Patch
 
@@ -89,6 +89,7 @@ class Activation:
                 reason = hook.when()
                 if reason is not None:
                     raise NotNeeded(reason)
+                signals.note_replaced_handlers(ledger)
                 name, _, function = hook.code.partition(":")
                 code = __import__("ddp_compat." + name, fromlist=[function])
                 getattr(code, function)(module, ledger)

@@ -2,7 +2,7 @@
 
 import sys
 
-from . import attributes, imports
+from . import attributes, imports, signals
 from .attributes import Change
 from .messages import log_once
 from .patch import NotNeeded
@@ -127,37 +127,18 @@ class Ledger:
 
 
 class Guard:
-    """An error in this context goes to ``fail``, and does not reach the job."""
+    """Gives an error to ``fail`` and not to the job, unless it is the job's own."""
 
     def __init__(self, fail: "Callable[[Exception], None]") -> None:
         self._fail = fail
 
-    def absorbs(self, error: "Optional[BaseException]") -> bool:
-        """Take the error and return True, or return False if it must be raised."""
-        if not isinstance(error, Exception) or hasattr(error, MEANT_FOR_THE_USER):
-            return False
-        if _came_from_signal_handler(error):
-            return False
-        self._fail(error)
-        return True
-
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: "Any", error: "Optional[BaseException]", traceback: "Any") -> bool:
-        return self.absorbs(error)
-
-
-def _came_from_signal_handler(error: Exception) -> bool:
-    """Such an error is the job's own. A handler is given a number and the frame it interrupts."""
-    import inspect
-    import traceback
-
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for caller, frame in zip(frames, frames[1:]):
-        names, rest, _, local = inspect.getargvalues(frame)
-        extra = local.get(rest or "")
-        given = [*map(local.get, names), *(extra if isinstance(extra, tuple) else ())]
-        if any(isinstance(a, int) and b is caller for a, b in zip(given, given[1:])):
-            return True
-    return False
+    def __exit__(self, kind: "Any", error: "Any", traceback: "Any") -> bool:
+        if error is None or not issubclass(kind, Exception):
+            return False
+        if hasattr(error, MEANT_FOR_THE_USER) or signals.raised_by_handler(error):
+            return False
+        self._fail(error)
+        return True

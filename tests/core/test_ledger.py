@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import pickle
+import signal
 import sys
 import types
 
@@ -252,3 +253,21 @@ def test_ctrl_c_is_not_contained():
     with pytest.raises(KeyboardInterrupt), ledger.contained():
         raise KeyboardInterrupt
     assert ledger.open
+
+
+def forgetful(number, frame):
+    del number, frame
+    raise TimeoutError
+
+
+def test_a_signal_handler_is_known_by_its_code_and_not_by_its_arguments():
+    ledger, before = Ledger(), signal.signal(signal.SIGINT, forgetful)
+    try:
+        with pytest.raises(TimeoutError), ledger.contained():
+            forgetful(signal.SIGINT, None)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert ledger.open
+    with ledger.contained():
+        (lambda number, frame: number / 0)(1, sys._getframe())
+    assert not ledger.open
