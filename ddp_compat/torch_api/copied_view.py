@@ -9,6 +9,7 @@ from .kernels import written_by
 from .nested import map_tensors
 
 _shares_memory = vars(torch._C)["_is_alias_of"]
+_SHARED = "the script gave the copy's memory to something else"
 
 
 class _Origin(NamedTuple):
@@ -60,6 +61,8 @@ class _Copy(Tensor):
                 raise origin.refusal("the script wrote to the copy")
             if operator.namespace == "c10d":  # whose operators do not say what they write to
                 raise origin.refusal("the script gave the copy to a collective")
+            if operator.overloadpacket is torch.ops.aten.set_:
+                raise origin.refusal(_SHARED)
             if _version(origin.viewed) != origin.version:
                 raise origin.refusal("the tensor changed while the copy was still in use")
             with torch.inference_mode(origin.memory.is_inference()):
@@ -79,9 +82,27 @@ class _Copy(Tensor):
     def numpy(self, *, force: bool = False) -> NoReturn:
         raise self._origin.refusal("the script shared the copy with NumPy")
 
+    def storage(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise self._origin.refusal(_SHARED)
+
+    __dlpack__ = storage
+
     # torch refuses these for such a subclass, or would show it.
     tolist, __reduce_ex__ = _on_a_clone("tolist"), _on_a_clone("__reduce_ex__")
     __repr__, __format__ = _on_a_clone("__repr__"), _on_a_clone("__format__")
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.clone().__deepcopy__(memo)
+
+
+def _may_assign_data(target: Tensor, source: Tensor) -> Any:
+    for tensor in (target, source):
+        if isinstance(tensor, _Copy):
+            raise tensor._origin.refusal("the script used the copy in an assignment to .data")
+    return torch.ops.aten._has_compatible_shallow_copy_type.default.decompose(target, source)
+
+
+# ``target.data = source`` runs only this operator, which never gets down to __torch_dispatch__.
+# The key is above autograd, and ordinary tensors lack it.
+_kernels = torch.library.Library("aten", "IMPL")
+_kernels.impl("_has_compatible_shallow_copy_type", _may_assign_data, "PythonTLSSnapshot")

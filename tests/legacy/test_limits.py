@@ -81,10 +81,28 @@ def use_a_copy(use):
         ("result.zero_(); flat.sum()", "the tensor changed"),
         ("dist.broadcast(flat, 0)", "collective"),
         ("flat.numpy()", "NumPy"),
+        ("torch.nn.Parameter(torch.ones(4)).data = flat", "assignment to .data"),
+        ("flat.data = torch.ones(4)", "assignment to .data"),
+        ("torch.ones(4).set_(flat)", "copy's memory"),
+        ("flat.storage()", "copy's memory"),
     ],
 )
 def test_a_view_that_had_to_copy_raises_where_the_copy_would_show(use, told):
     assert told in run(use_a_copy, use, ranks=1, **LEGACY).results[0]
+
+
+def assign_other_data():
+    from torch._subclasses import FakeTensorMode
+
+    torch.ones(2, 3).t().clone().view(-1)
+    with FakeTensorMode():
+        fake = torch.ones(2)
+        fake.data = torch.ones(3)
+    return len(fake), torch.nn.Linear(1, 1).double().weight.dtype
+
+
+def test_a_copy_does_not_stop_other_assignments_to_data():
+    assert alone(assign_other_data, **LEGACY) == (3, torch.float64)
 
 
 def flatten_after_a_convolution(flatten):
