@@ -77,11 +77,15 @@ def _is_standard(path: str) -> bool:
 
 def caller() -> FrameType:
     """Return the frame that asks, beyond ours and the import system's."""
-    here = sys._getframe(1)
-    for frame in stack(here):
-        if package_of(frame) not in _GO_BETWEENS:
-            return frame
-    return here
+    frame = sys._getframe(1)
+    while frame.f_back and _is_go_between(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_go_between(module: Optional[str]) -> bool:
+    return str(module).partition(".")[0] in _GO_BETWEENS
 
 
 def user_frame(innermost: Optional[FrameType] = None) -> FrameType:

@@ -42,9 +42,7 @@ class TorchInstaller(Installer):
 
     def wrap(self, owner: Any, name: str, around: Call) -> None:
         if scripting.can_wrap(owner, getattr(owner, name)):
-            super().wrap(
-                owner, name, compiler.unless_compiling(scripting.keeping_the_trace(around))
-            )
+            super().wrap(owner, name, scripting.keeping_the_trace(around))
             if not isinstance(owner, type):
                 scripting.register(getattr(owner, name))
 

@@ -90,6 +90,8 @@ def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def written_by(operator: Any, args: Args, kwargs: Kwargs) -> List[Any]:
     """Return the tensors that a call of the operator changes in place."""
+    if not operator._schema.is_mutable:
+        return []
     arguments = operator._schema.arguments
     values = dict(zip((argument.name for argument in arguments), args), **kwargs)
     written = [values.get(a.name) for a in arguments if a.alias_info and a.alias_info.is_write]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..core.arguments import Args, Call, Kwargs
-from .compiler import treat_as_original
+from .compiler import is_compiling, treat_as_original
 
 
 def can_wrap(owner: Any, function: Any) -> bool:
@@ -48,11 +48,14 @@ def never_compile(dynamo: Any) -> None:
 def keeping_the_trace(around: Call) -> Call:
     """Return an ``around`` under which ``torch.jit.trace`` goes on after the original has raised.
 
-    An operator that raises leaves the tracer switched off and a node without outputs.
+    An operator that raises leaves the tracer switched off and a node without outputs. dynamo
+    traces straight through to the original, as with ``unless_compiling``, which would cost a call.
     """
     tracing_state = getattr(torch._C, "_get_tracing_state", lambda: None)
 
     def choose(original: Call, args: Args, kwargs: Kwargs) -> Any:
+        if is_compiling():
+            return original(*args, **kwargs)
         state = tracing_state()
         if state is None:
             return around(original, args, kwargs)
