@@ -7,7 +7,7 @@ from typing import Any, List
 
 import torch
 
-from ..core.arguments import Args, Call, Kwargs
+from ..core.arguments import Args, Call, Kwargs, with_parameters
 from ..core.callsite import Line, user_line
 from ..core.findings import deliver
 from ..core.ledger import Ledger
@@ -24,7 +24,7 @@ def apply(distributed: Any, ledger: Ledger) -> None:
     kind = distributed.DistributedDataParallel
     if not hasattr(kind, "create_hooks"):
         raise NotNeeded("this wrapper is built on torch's")
-    ledger.wrap(kind, "create_hooks", _around_hooking)
+    ledger.wrap(kind, "create_hooks", _create_hooks)
     ledger.wrap(kind, "forward", functools.partial(_around_forward, ledger))
     cast_taps.listen(ledger, _note_cast)
 
@@ -45,10 +45,11 @@ def _hook_again(wrapper: Any, new_buckets: bool) -> None:
         wrapper.create_hooks()
 
 
-def _around_hooking(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    _dtypes[args[0]] = [parameter.dtype for parameter in args[0].module.parameters()]
-    _cast_at.pop(args[0], None)
-    return original(*args, **kwargs)
+@with_parameters
+def _create_hooks(original: Call, self: Any) -> Any:
+    _dtypes[self] = [parameter.dtype for parameter in self.module.parameters()]
+    _cast_at.pop(self, None)
+    return original(self)
 
 
 def _note_cast() -> None:
@@ -57,9 +58,10 @@ def _note_cast() -> None:
 
 
 def _around_forward(ledger: Ledger, original: Call, args: Args, kwargs: Kwargs) -> Any:
-    if args[0] in _cast_at and torch.is_grad_enabled():
+    wrapper = args[0]  # the rest is the model's, and may have any names
+    if wrapper in _cast_at and torch.is_grad_enabled():
         with ledger.contained():
-            _repair(args[0], _cast_at.pop(args[0]))
+            _repair(wrapper, _cast_at.pop(wrapper))
     return original(*args, **kwargs)
 
 
