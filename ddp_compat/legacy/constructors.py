@@ -88,7 +88,7 @@ def loader(original: Call, *args: Any, prefetch_factor: Any = None, **options: A
     near=split(removed.COPY_STREAM)[1],
 )
 def copy_stream(original: Call, device: Any) -> OldCall:
-    """This private function used to take the number of a GPU."""
+    """The private function that gives a copying stream used to take the number of a GPU."""
     if not isinstance(device, int):
         return None
     return partial(original, torch.device("cpu" if device == -1 else f"cuda:{device}"))

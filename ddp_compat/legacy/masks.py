@@ -43,7 +43,7 @@ def _as_bool(mask: Any) -> Any:
     hot=True,
 )
 def masked(original: Call, input: Any, mask: Any, *values: Any, **options: Any) -> OldCall:
-    """This torch does not take uint8 masks."""
+    """Today's torch does not take uint8 masks."""
     return partial(original, input, _as_bool(mask), *values, **options) if _is_byte(mask) else None
 
 
@@ -51,7 +51,7 @@ def masked(original: Call, input: Any, mask: Any, *values: Any, **options: Any) 
     methods_and_functions("index_put index_put_") + methods("__setitem__"), _USE_BOOL, _NOT_BOOL
 )
 def index_put(original: Call, input: Any, indices: Any, *values: Any, **options: Any) -> OldCall:
-    """This torch does not take uint8 masks."""
+    """Today's torch does not take uint8 masks."""
     parts = indices if isinstance(indices, (tuple, list)) else [indices]
     if not any(map(_is_byte, parts)):
         return None

@@ -1,4 +1,4 @@
-"""These tests cover the errors that a start explains."""
+"""The errors that a start explains."""
 
 import pytest
 
