@@ -22,12 +22,13 @@ RULES = [
     "If it is meant, pass dtype=object.",
     r"The requested array has an inhomogeneous shape",
 )
-def ragged(original: Call, rows: Any, dtype: Any = None, **options: Any) -> OldCall:
+def ragged(original: Call, rows: Any = None, dtype: Any = None, **options: Any) -> OldCall:
     """The rows differ in length. Up to NumPy 1.23 that gave an array of objects."""
     if dtype is not None:
         return None
     options.pop("copy", None)  # rows like these are always copied
-    objects = original(rows, object, **options)
+    by_place = () if rows is None else (rows,)  # the two functions name it differently
+    objects = original(*by_place, dtype=object, **options)
     is_ragged = any(
         not isinstance(each, (str, bytes)) and numpy.iterable(each) for each in objects.flat
     )

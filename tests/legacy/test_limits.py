@@ -165,6 +165,15 @@ def test_where_no_old_form_can_be_made_the_error_is_the_one_without_us():
     assert alone(errors_of_old_calls, **LEGACY) == alone(errors_of_old_calls, shim=False)
 
 
+def ragged_by_keyword():
+    rows = [[1], [1, 2]]
+    return numpy.array(object=rows).tolist(), numpy.asarray(a=rows).tolist()
+
+
+def test_ragged_rows_may_be_given_by_keyword():
+    assert alone(ragged_by_keyword, **LEGACY) == ([[1], [1, 2]],) * 2
+
+
 def second_fault():
     with pytest.raises(RuntimeError, match="size") as caught:
         torch.ones(2).masked_fill(torch.ones(3).byte(), 0)
