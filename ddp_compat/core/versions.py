@@ -18,7 +18,6 @@ VIEW_AS_DTYPE = (1, 8)  # Tensor.view(dtype) reads a float's bits
 ELASTIC_LAUNCHER = (1, 9)  # torch.distributed.run
 STORE_WATCHES_KEYS = (1, 9)  # through a second connection from each rank
 NATIVE_AMP = (1, 10)  # autocast on a CPU, and its cache can be turned off
-DASHED_LAUNCHER_FLAGS = (2, 0)
 STORE_STOPS_WATCHING = (2, 1)
 WRAP_HONOURS_BROADCAST_BUFFERS = (2, 1)
 RENDEZVOUS_RELEASES_GIL = (2, 1)

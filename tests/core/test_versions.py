@@ -14,7 +14,6 @@ EXPERIMENTS = {
     "VIEW_AS_DTYPE": experiments.views_as_dtype,
     "ELASTIC_LAUNCHER": experiments.has_elastic_launcher,
     "NATIVE_AMP": experiments.autocasts_on_cpu,
-    "DASHED_LAUNCHER_FLAGS": experiments.launcher_takes_dashes,
     "WRAP_HONOURS_BROADCAST_BUFFERS": experiments.wrap_leaves_buffers_alone,
     "RENDEZVOUS_RELEASES_GIL": lambda: experiments.threads_run_in_rendezvous(
         expected=TORCH >= versions.RENDEZVOUS_RELEASES_GIL

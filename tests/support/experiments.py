@@ -17,17 +17,6 @@ def has_elastic_launcher():
     return importlib.util.find_spec("torch.distributed.run") is not None
 
 
-def _takes_dashes():
-    if not has_elastic_launcher():
-        return False
-    parser = importlib.import_module("torch.distributed.run").get_args_parser()
-    return "--nproc-per-node" in parser.format_help()
-
-
-def launcher_takes_dashes():
-    return alone(_takes_dashes, shim=False)
-
-
 def views_as_dtype():
     pairs = [(torch.float16, torch.int16), (torch.float32, torch.int32)]
     try:
