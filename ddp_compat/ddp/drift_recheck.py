@@ -27,15 +27,19 @@ class DriftRecheck:
 
     def _tap_step(self, optimizer: Any) -> None:
         # On the object, because a scheduler will have put its own step() there.
+        original = optimizer.step
         step: Any = self._taps.wrap(optimizer, "step", self._around_step)
         # A new scheduler takes step() apart as a bound method.
-        step.__self__, step.__func__ = optimizer, lambda _, *args, **kwargs: step(*args, **kwargs)
+        step.__self__ = optimizer
+        step.__func__ = lambda _, *args, **kwargs: self._around_step(original, args, kwargs)
 
     def _around_step(self, original: Call, args: Args, kwargs: Kwargs) -> Any:
+        is_first = self._taps.open
         self.close()  # now, so that an optimizer inside this one does not count
         result = original(*args, **kwargs)
-        with watching_for_drift:
-            self.digests = self._take()
+        if is_first:
+            with watching_for_drift:
+                self.digests = self._take()
         return result
 
     def before_forward(self) -> None:
