@@ -41,7 +41,7 @@ def _hook_again(wrapper: Any, new_buckets: bool) -> None:
     autograd.forget_accumulators(wrapper.module.parameters())
     if new_buckets:  # the next backward pass then lays them out, with a broadcast
         wrapper.active_params = []
-    with autograd.requiring_grad([]):
+    with autograd.recording():
         wrapper.create_hooks()
 
 

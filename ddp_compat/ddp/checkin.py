@@ -13,7 +13,7 @@ from ..core.findings import deliver
 from . import broadcast, drift_causes, wording
 from .bypass import BypassDetector
 from .cast_log import CastLog, Rounding
-from .changes import Changes, Layout, by_layout
+from .changes import Changes, Entry, Layout, by_layout
 from .digest import guarded_digests
 from .drift import DriftDetector, Kind, Look
 from .drift_recheck import PASSES_TO_WAIT
@@ -29,6 +29,7 @@ class Report(NamedTuple):
     """What one rank says."""
 
     relays_gradients: int  # after a round trip of the reducer's parameters
+    keeps_a_cast: int  # of a frozen parameter of the reducer's, so new buckets would not match
     roundings: int  # a checksum of the round trips of other tensors
     uses_outside: int  # its forward pass has used parameters that have not been taken in
     look: int
@@ -60,8 +61,9 @@ class CheckIn(NamedTuple):
                 gradients = 0 if self.reduction.averages() else self.drift.gradients()
                 look, digests = self.drift.look()
                 weights = checksum(list(digests.items()))
+        keeps_a_cast = any(map(Entry.was_cast, self.model.reduced))
         relays = bool(self.reduction.hooks.relayed)
-        mine = Report(relays, rounded, bool(used), look, weights, gradients)
+        mine = Report(relays, keeps_a_cast, rounded, bool(used), look, weights, gradients)
         rows = self.repairer.peers.exchange(mine, self.model.device)
         reports = [Report(*numbers) for numbers in zip(*rows)]
         with unguarded:
@@ -80,7 +82,10 @@ class CheckIn(NamedTuple):
         shared: Dict[Layout, Tensor] = {}
         with watching_the_model:
             shared = by_layout(
-                {**self.model.frozen_and_shared(), **self.model.buffers_of_a_wrap(wrapper)}
+                {
+                    **self.model.outside.frozen_and_shared(),
+                    **self.model.outside.buffers_of_a_wrap(wrapper),
+                }
             )
         mine = {key: key[0] in roundings and checksum(roundings[key[0]].through) for key in shared}
         unequal = {key: shared[key] for key in _differing(peers.tabulate(dict(mine), device))}
@@ -94,13 +99,14 @@ class CheckIn(NamedTuple):
     def _plan_repair(self, wrapper: Any, reports: List[Report], used: Set[str]) -> bool:
         """Take in what the ranks could not meet for, and end a relay. Return if either was due."""
         repairer, hook = self.repairer, self.reduction.comm_hook
-        any_used = any(report.uses_outside for report in reports)
+        can_rewrap = not any(report.keeps_a_cast for report in reports)
+        any_used = can_rewrap and any(report.uses_outside for report in reports)
         changes = Changes(added=repairer.common_additions(used) if any_used else [])
         if changes.added:
             repairer.plan(wrapper, changes, wording.changes_after_wrap(changes, None))
         elif not any(report.relays_gradients for report in reports):
             return False
-        elif hook is not None and hook.has_state:  # which may belong to the present buckets
+        elif not can_rewrap or (hook and hook.has_state):  # which may belong to these buckets
             repairer.make_equal(wrapper, Plan(self.model.reduced, {}))
         else:
             repairer.state.agree(Plan(self.model.reduced, {}))

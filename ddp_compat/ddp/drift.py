@@ -92,7 +92,7 @@ class DriftDetector:
         """Take a check-in's verdict."""
         self._differed = {name for kind, name in differing if kind is Kind.FROZEN}
         if look_again:
-            trained = [*self._model.parameters, *self._model.outside().values()]
+            trained = [*self._model.parameters, *self._model.outside.parameters().values()]
             self._recheck = DriftRecheck(self._digests, optimizers.of(trained))
         if all(kind is Kind.OUTSIDE for kind, _ in differing):
             self.agreed_at = step
@@ -100,9 +100,9 @@ class DriftDetector:
     def _digests(self) -> Dict[Layout, int]:
         model = self._model
         named = {(Kind.REDUCED, entry.name): entry.parameter for entry in model.reduced}
-        for name, parameter in model.frozen_and_shared().items():
+        for name, parameter in model.outside.frozen_and_shared().items():
             named[Kind.STILL_FROZEN if name in self._differed else Kind.FROZEN, name] = parameter
-        for name, parameter in model.outside().items() if self._watches_outside else ():
+        for name, parameter in model.outside.parameters().items() if self._watches_outside else ():
             if parameter.requires_grad:
                 named[Kind.OUTSIDE, name] = parameter
         found = guarded_digests(named)

@@ -48,7 +48,7 @@ def outside_differs(ranks: List[int], name: str, digests: List[int]) -> Finding:
     """Describe a parameter that every rank trains, and the wrapper does not average."""
     cause = (
         f"{name} differs between {_sides(ranks, digests)}. It was attached or unfrozen after the"
-        " wrap, and every rank trains it outside the wrapper, which does not average its gradients."
+        " wrap, and every rank trains it, but it was not taken in: its gradients are not averaged."
     )
     fix = (
         "If it is meant to be shared, use it inside the model's forward and wrap after the change."

@@ -4,6 +4,7 @@ One is used if the autograd graph that the pass built leads to it. That graph en
 of the model and of the parameters' layers, and begins at the model's inputs.
 """
 
+import functools
 from typing import Any, Callable, Container, Dict, Iterator, List, Set
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from ..torch_api import autograd, compiler, modules
 from .guard import watching_the_model
-from .model_watcher import Place
+from .outside import Place
 
 _DEPTH = 6  # of containers and objects, in which a pass may take or return its tensors
 
@@ -32,9 +33,9 @@ class ForwardUse:
         model: nn.Module,
         candidates: Dict[str, Place],
         inputs: Any,
-        before_first_use: Callable[[List[str]], None],
+        before_call: Callable[[str, nn.Module], None],
     ) -> None:
-        """Watch the pass that is about to begin. New layers are announced as they are called."""
+        """Watch the pass that is about to begin. Those layers are announced as they are called."""
         self.stop()
         self.used.intersection_update(candidates)
         self._watched = {name: at for name, at in candidates.items() if name not in self.used}
@@ -42,28 +43,24 @@ class ForwardUse:
         if not self._watched:
             return
         self._before = {tensor.grad_fn for tensor in _tensors_in(inputs)}
-        by_layer: Dict[int, List[str]] = {}
-        for name, place in self._watched.items():
-            by_layer.setdefault(id(place.layer()), []).append(name)
-        by_layer.pop(id(model), None)  # its being called says nothing of its own parameters
+        # The model itself, and each candidate's layer with the new layers around it.
+        layers = {"": model}
+        for place in self._watched.values():
+            layers.update((path, layer()) for path, layer in place.around)
+        for path, layer in layers.items():
+            on_call = functools.partial(self._on_call, path, before_call)
+            self._hooks += modules.hook_forward(layer, _as_hook(on_call), _as_hook(self._on_return))
 
-        def on_call(layer: nn.Module, _: Any) -> None:
-            with watching_the_model:
-                names = by_layer.pop(id(layer), [])
-                new = [name for name in names if self._watched[name].is_new]
-                if not torch.is_grad_enabled():
-                    self._unrecorded.update(names)
-                elif new:
-                    before_first_use(new)
+    def _on_call(
+        self, path: str, before_call: Callable[[str, nn.Module], None], layer: nn.Module, _: Any
+    ) -> None:
+        if path and torch.is_grad_enabled():
+            before_call(path, layer)
+        elif path:
+            self._unrecorded.update(name for name in self._watched if name.startswith(path + "."))
 
-        def on_return(_: nn.Module, __: Any, output: Any) -> None:
-            with watching_the_model:
-                self._outputs += _tensors_in(output)
-
-        layers = [self._watched[names[0]].layer() for names in by_layer.values()]
-        for layer in [*layers, model]:
-            hooks = compiler.eager_only(on_call), compiler.eager_only(on_return)
-            self._hooks += modules.hook_forward(layer, *hooks)
+    def _on_return(self, _: nn.Module, __: Any, output: Any) -> None:
+        self._outputs += _tensors_in(output)
 
     def stop(self) -> bool:
         """End the pass that is being watched, and add what it used. Return if there was one."""
@@ -77,7 +74,7 @@ class ForwardUse:
 
     def see_inner_pass(self, outputs: Any, reduced: Container[int]) -> bool:
         """Add what a reentrant checkpoint used, which had no graph until now. Return if any did."""
-        if not self._unrecorded:
+        if not self._watched:
             return False
         leaves = autograd.leaves_behind(_tensors_in(outputs))
         names = self._named(leaves) - self.used
@@ -88,6 +85,14 @@ class ForwardUse:
 
     def _named(self, leaves: Set[int]) -> Set[str]:
         return {name for name, place in self._watched.items() if id(place.parameter()) in leaves}
+
+
+def _as_hook(action: Callable[..., None]) -> Callable[..., None]:
+    def guarded(*args: Any) -> None:
+        with watching_the_model:
+            action(*args)
+
+    return compiler.eager_only(guarded)
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:

@@ -5,7 +5,7 @@ hooks the new accumulator and fires the old, so the reducer sees the very calls 
 in the same order, whatever the model returns. It needs no other rank.
 """
 
-from typing import Any, Callable, Dict, Iterable, List, Sequence, Tuple
+from typing import Any, Callable, Container, Dict, Iterable, List, Sequence, Tuple
 
 from torch import Tensor
 
@@ -27,10 +27,12 @@ class GradientHooks:
         self._times: List[int] = []  # the reducer's, as of its arming
         self._hooked: Dict[int, Tuple[Any, Any]] = {}  # id -> accumulator, removable hook
         self._handles: Dict[int, Tuple[Tensor, Any]] = {}  # id -> handle, reducer's accumulator
-        self._for_this_step: List[Tuple[Any, Any]] = []  # the like, or an old reducer
+        self._for_this_step: List[Tuple[int, Any, Any]] = []  # id, accumulator, removable hook
+        self._old_reducer: Any = None
 
     def hook(self, parameters: Sequence[Tensor]) -> None:
         """Hook these accumulators. That slows one for good, so a healthy model has one hooked."""
+        parameters = list(filter(autograd.is_differentiable, parameters))
         with autograd.requiring_grad(parameters):
             for parameter in parameters:
                 accumulator = autograd.accumulator_of(parameter)
@@ -49,11 +51,11 @@ class GradientHooks:
 
     def hook_for_this_step(self, outside: Iterable[Tensor]) -> None:
         """Hook parameters that are not the reducer's, and which we must not keep alive."""
-        with autograd.requiring_grad([]):
+        with autograd.recording():
             for parameter in filter(requires_grad, outside):
                 accumulator = autograd.accumulator_of(parameter)
                 hook = accumulator.register_hook(self._hook_for(parameter))
-                self._for_this_step.append((accumulator, hook))
+                self._for_this_step.append((id(parameter), accumulator, hook))
 
     def expect_any_of(self, wrapper: Any, reduced: Sequence[Tensor]) -> None:
         """Prepare for a backward pass that may reach any one of the parameters alone."""
@@ -116,15 +118,19 @@ class GradientHooks:
         autograd.fire(parameters, self.handles(parameters))
         self.fired = {}
 
-    def retire(self, old_reducer: Any = None) -> None:
-        """Start afresh for a new reducer. The hooks and the old one stay until ``end_step``."""
-        self._for_this_step += [*self._hooked.values(), (old_reducer, None)]
+    def retire(self, kept: Container[int] = (), old_reducer: Any = None) -> None:
+        """Start afresh. Hooks on the ids in ``kept``, and the old reducer, last for this step."""
+        self._for_this_step += [(key, *hooked) for key, hooked in self._hooked.items()]
         self._hooked, self._handles, self.relayed = {}, {}, {}
         self._on_all, self._times = False, []
+        self.end_step(kept)
+        self._old_reducer = old_reducer
 
-    def end_step(self) -> None:
+    def end_step(self, kept: Container[int] = ()) -> None:
         """Remove the hooks of one step. They refer to us from C++, unseen by the collector."""
-        while self._for_this_step:
-            hook = self._for_this_step.pop()[1]
-            if hook is not None:
+        hooks, self._for_this_step, self._old_reducer = self._for_this_step, [], None
+        for key, accumulator, hook in hooks:
+            if key in kept:
+                self._for_this_step.append((key, accumulator, hook))
+            else:
                 hook.remove()

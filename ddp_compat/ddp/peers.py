@@ -23,6 +23,8 @@ _NOTE_BYTES = 2048
 _FLAGS_IN_A_NUMBER = 62
 NO_STORE = "there is no store in which to meet them"
 
+_waited_in_vain = 0.0  # seconds, since this process last finished a step
+
 
 def checksum(value: Any) -> int:
     """Return a number that is the same on every rank for which ``repr(value)`` is."""
@@ -41,8 +43,8 @@ class Peers:
         self.schedule = Schedule()
         self._can_enrol = members is not None and self.size > 1
         self._enrolment: Optional[Enrolment] = None
-        self._meetings = (0, 0)  # the step of the latest, and how many there have been in it
-        self._given_up = (-1, "")  # the step of the latest to which not all came, and who did not
+        self._joins = 0  # that have ended. No step is counted inside one.
+        self._meetings = (0, 0), 0  # the step and join of the latest, and how many there were then
 
     def enrol(self, kind: str) -> None:
         """Give the wrapper a name in the store, unless it has one."""
@@ -75,6 +77,15 @@ class Peers:
             self.after_collective(device)
         # NCCL has all ranks capture a collective or none, so all skip this check-in or none.
         return due and not streams.is_capturing(device)
+
+    def note_progress(self) -> None:
+        """Note that a step is over, so that no rank is still waiting in it."""
+        global _waited_in_vain
+        _waited_in_vain = 0.0
+
+    def count_join(self) -> None:
+        """Note the end of a ``join``, at which every rank is."""
+        self._joins += 1
 
     def needs_exact_end_of_step(self) -> bool:
         """Return whether this step ends with something that the other ranks count on."""
@@ -124,28 +135,25 @@ class Peers:
     def meet(self, seconds: float, still_waiting: Callable[[str], None]) -> Optional[str]:
         """Wait this long for every rank to come. Return None if they did, or else who did not.
 
-        The others may be in a collective meanwhile. So we wait in vain once in a step, and for
-        at most half of their time-out.
+        The others may be in a collective meanwhile. So all waits between two steps, whichever
+        wrappers they are for, take at most half of its time-out.
         """
-        step = self.schedule.steps
+        global _waited_in_vain
         if self.size == 1:
             return None
-        if self._given_up[0] == step:
-            return self._given_up[1]
-        self._meetings = step, 1 + self._meetings[1] * (self._meetings[0] == step)
-        seconds = min(seconds, groups.shortest_timeout() / 2)
+        moment = self.schedule.steps, self._joins
+        self._meetings = moment, 1 + self._meetings[1] * (self._meetings[0] == moment)
+        seconds = min(seconds, groups.shortest_timeout() / 2 - _waited_in_vain)
         try:
-            meeting = Meeting(self.namespace(f"meeting{self._meetings[1]}"), self.index, self.size)
+            keys = self.namespace(f"meeting{self._joins}.{self._meetings[1]}")
+            meeting = Meeting(keys, self.index, self.size)
             patience = settings.wait_seconds(settings.START_WAIT)
             if patience < seconds and not meeting.wait(patience):
                 still_waiting(self._absent_from(meeting))
-            meeting.wait(seconds)
-            if meeting.leave():
-                return None
-            self._given_up = step, self._absent_from(meeting)
+            _waited_in_vain += 0 if meeting.wait(seconds) else seconds
+            return None if meeting.leave() else self._absent_from(meeting)
         except STORE_ERRORS:
             return NO_STORE
-        return self._given_up[1]
 
     def _absent_from(self, meeting: Meeting) -> str:
         count, known = meeting.count_absent(), [self.ranks[at] for at in meeting.some_absent()]

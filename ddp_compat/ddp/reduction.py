@@ -25,6 +25,7 @@ class Reduction:
         self.comm_hook = ddp.recorded_comm_hook(wrapper)
         self.arrived: Dict[int, Tensor] = {}  # by id, in order of arrival, while held
         self.is_held = False  # in this step
+        self.gave_up_static_graph = False
         self._awaited: Set[int] = set()  # the ids without which stock torch's step would not end
         self._collectives: Optional[int] = None  # the group's count as backward began
         self._follow(wrapper, reduced)
@@ -40,12 +41,17 @@ class Reduction:
 
     def replace(self, wrapper: Any, reduced: List[Entry], buffers: Collection[Tensor]) -> None:
         """Give the wrapper a new reducer. Every rank must do so."""
-        # A further pass over this step's graph must still be seen, and find the old reducer there.
         takes_in = any(entry.taken_in for entry in reduced)
-        self.hooks.retire(wrapper.reducer if takes_in or not self.has_all_it_needs() else None)
-        # On torch 1.1 a reducer's hooks outlive it.
-        autograd.forget_accumulators(self._parameters + parameters(reduced))
-        ddp.replace_reducer(wrapper, parameters(reduced), buffers, self.comm_hook, not takes_in)
+        self.gave_up_static_graph |= takes_in and ddp.has_static_graph(wrapper)
+        kept = set(ids(reduced))
+        survivor = ddp.drop_reducer(wrapper)
+        if survivor is not None:  # other hooks on these accumulators are lost with its own
+            autograd.forget_accumulators(self._parameters + parameters(reduced))
+        # A further pass over this step's graph must still be seen, and may fire the old hooks.
+        self.hooks.retire(kept, survivor if takes_in or not self.has_all_it_needs() else None)
+        self.arrived = {key: parameter for key, parameter in self.arrived.items() if key in kept}
+        del survivor  # with its buckets, before the new ones are made
+        ddp.build_reducer(wrapper, parameters(reduced), buffers, self.comm_hook, not takes_in)
         self._follow(wrapper, reduced)
         self._awaited.intersection_update(ids(reduced))
         self.layout_is_owed = True
@@ -56,11 +62,11 @@ class Reduction:
         """Return the outputs to arm the reducer with, or None to hold it."""
         changes = repair.changes
         unfit = repair.plan is not None or (changes is not None and bool(changes.cast))
-        self.is_held = (unfit or bool(self.taken_in)) and not repair.cuts_off_the_reducer()
+        self.is_held = (unfit or bool(self.taken_in)) and not self.is_cut_off(repair)
         self.arrived, self._awaited = {}, set()
         if self.first_absent is None:
             self.first_absent = ids(changes.dropped()) if changes else []
-        if self.is_held or changes is not None:
+        if self.is_held or changes is not None or removed:
             self.hooks.hook_all(self._parameters)
             self._awaited = self._needed_for(wrapper, outputs).difference(ids(removed))
         elif ddp.allows_unused(wrapper):
@@ -70,6 +76,10 @@ class Reduction:
         if outputs and self.hooks.relayed:
             return [*outputs, *self.hooks.handles_behind(outputs)]
         return outputs
+
+    def is_cut_off(self, repair: RepairState) -> bool:
+        """Return whether a cast of every parameter was left unrepaired, so nothing is reduced."""
+        return repair.unshared is not None and all(map(Entry.was_cast, self._reduced))
 
     def hold(self) -> None:
         """Note that a new reducer has yet to hear of this step's gradients."""
@@ -130,34 +140,40 @@ class Reduction:
 
         ``peers`` is None under ``join``, where ranks that have run out mirror only the reducer.
         """
-        everyone = self._parameters
-        unset = [parameter.grad is None for parameter in everyone]
+        everyone, device = self._parameters, self._parameters[0].device
+        # The reducer's buckets have the dtypes of before a cast that could not be repaired.
+        unfit = [entry.parameter for entry in self._reduced if entry.was_cast()]
+        spared = unfit + [p for p in everyone if only is not None and id(p) not in only]
         # One that stock torch would wait for in vain is left for torch to complain of.
         late = self._awaited - self.arrived.keys() if only is None else set()
-        by_id = {id(parameter): parameter for parameter in everyone}
-        ready = [
-            by_id[key] for key in {**self.arrived, **by_id} if key in by_id and key not in late
-        ]
-        with autograd.gradients_kept(
-            [p for p in everyone if only is not None and id(p) not in only]
-        ):
-            ddp.give_empty_sparse_gradients(wrapper, self.taken_in)
-            if wrapper.find_unused_parameters:
-                ready = [parameter for parameter in ready if parameter.grad is not None]
-            self.before_backward(wrapper)
-            ddp.arm_untapped(wrapper, self.hooks.handles(ready))
-            self.hooks.fire(ready)
+        with autograd.gradients_kept(spared):
+            for parameter in unfit:
+                parameter.grad = None
+            unset = [parameter.grad is None for parameter in everyone]
+            with ddp.gradients_fit_for_reducer(wrapper, everyone):
+                self._fire_all_but(wrapper, late)
+            shared = peers is not None and not late and self.reached_every_rank(wrapper)
+            if peers and shared and self.taken_in and not streams.is_capturing(device):
+                self._unset_gradients(wrapper, peers.true_on_all(unset, device))
         if only is None:
             self.is_held, self.arrived = False, {}
-        device = everyone[0].device
-        if peers is None or late or not self.taken_in or streams.is_capturing(device):
-            return
-        if self.reached_every_rank(wrapper):  # zeros would decay what no rank has a gradient for
-            for parameter, is_unset in zip(everyone, peers.true_on_all(unset, device)):
-                if is_unset and (
-                    id(parameter) in self.taken_in or not wrapper.find_unused_parameters
-                ):
-                    parameter.grad = None
+
+    def _fire_all_but(self, wrapper: Any, late: Set[int]) -> None:
+        # The order of arrival becomes the order of the buckets, as in a fresh wrap.
+        by_id = {id(p): p for p in self._parameters if id(p) not in late}
+        ready = [by_id[key] for key in {**self.arrived, **by_id} if key in by_id]
+        if wrapper.find_unused_parameters:
+            ready = [parameter for parameter in ready if parameter.grad is not None]
+        self.before_backward(wrapper)
+        ddp.arm_untapped(wrapper, self.hooks.handles(ready))
+        self.hooks.fire(ready)
+
+    def _unset_gradients(self, wrapper: Any, unset_everywhere: List[bool]) -> None:
+        """Zeros would have the optimizer decay what no rank has a gradient for."""
+        for entry, is_unset in zip(self._reduced, unset_everywhere):
+            left_to_torch = wrapper.find_unused_parameters and entry.parameter.requires_grad
+            if is_unset and (entry.taken_in or not left_to_torch):
+                entry.parameter.grad = None
 
     def before_backward(self, wrapper: Any) -> None:
         """Note the group's count of collectives, if a communication hook may skip the others."""

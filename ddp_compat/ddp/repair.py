@@ -54,16 +54,19 @@ class Repairer:
         peers, device = self.follow_group(wrapper), self._model.device
         agreed = agreement.reach(peers, occasion, need, mistake, layout, device)
         self.state.decline(changes.added if agreed else self._model.candidates())
-        added = self.common_additions(changes.added) if agreed else []
+        planned = self.state.plan.arriving if self.state.plan else ()
+        used = {*changes.added, *planned}.difference(changes.replacing)
+        added = self.common_additions(used) if agreed else []
         if agreed and (added or need or changes.removed):
             if added != list(changes.added) and not changes.cast and mistake.patch == "regraft":
                 mistake = wording.changes_after_wrap(changes._replace(added=added), None)
             self.plan(wrapper, changes._replace(added=added), mistake)
-        elif agreed is None:
+            return True
+        if agreed is None:
             self.state.set_aside(changes, mistake if need else None)
         else:  # any damage to the reducer is still for a backward pass to show
             self.state.suspect(changes)
-        return self.state.plan is not None
+        return False
 
     def common_additions(self, used: Container[str]) -> List[str]:
         """Return what every rank has added alike, and any rank's forward used. A collective."""
@@ -80,14 +83,15 @@ class Repairer:
         hook, kind = self._reduction.comm_hook, self._model.device.type
         if hook is not None and hook.is_tied_to_buckets():
             return {}
-        named = [(name, p) for name, p in self._model.outside().items() if name in names]
+        named = [(name, p) for name, p in self._model.outside.parameters().items() if name in names]
         return {name: p for name, p in named if p.device.type == kind and modules.is_readable(p)}
 
     def plan(self, wrapper: Any, changes: Changes, mistake: Finding) -> None:
         """Note that every rank will repair these changes, and say so."""
         with unguarded:
             deliver(mistake)
-            arriving = self._model.outside([*changes.replacing, *changes.added])
+            arriving = self._model.outside.parameters([*changes.replacing, *changes.added])
+            arriving.update(self._model.outside.frozen_beside(wrapper, arriving))
             held = optimizers.ids_held()
             stale = [entry.name for entry in changes.removed if id(entry.parameter) in held]
             idle = [name for name, p in arriving.items() if p.requires_grad and id(p) not in held]
@@ -102,9 +106,11 @@ class Repairer:
         if plan is None:
             return []
         with unguarded:
-            model.share_layers_of(wrapper, plan.arriving)
+            model.outside.share(wrapper, plan.arriving)
             self.make_equal(wrapper, plan)
-            self._reduction.replace(wrapper, plan.reduced, model.shared_buffers(wrapper).values())
+            self._reduction.replace(
+                wrapper, plan.reduced, model.outside.shared_buffers(wrapper).values()
+            )
             model.start_from(wrapper, plan.reduced)
             self._casts.note_forward(ddp.dtypes_of_sent_buffers(wrapper))
             copies.remember(model, self.peers)
@@ -119,7 +125,7 @@ class Repairer:
         once = {id(parameter): parameter for parameter in shared}
         named: Dict[Any, Tensor] = dict(enumerate(once.values()))
         named.update({name: p for name, p in plan.arriving.items() if id(p) not in once})
-        named.update(self._model.buffers_of_a_wrap(wrapper))
+        named.update(self._model.outside.buffers_of_a_wrap(wrapper))
         broadcast.tensors(wrapper, self.peers, named, reduced[0].device)
         # Weight decay carries a difference into the momentum, and back out.
         apart = set(map(id, plan.arriving.values()))
@@ -145,10 +151,11 @@ class Repairer:
             self.feed(wrapper, under_join, only=joined)
 
     def redo_step(self, wrapper: Any, changes: Changes, under_join: bool) -> bool:
-        """Repair after a backward pass that the changes spoiled; return whether all agreed."""
+        """Repair after a backward pass that the changes spoiled; return whether it is a step."""
         need = Need.CERTAIN if changes.breaks_the_reducer(wrapper) else Need.NONE
         if not self.agree(wrapper, changes, Occasion.BEFORE_REDUCTION, need):
-            return False
+            # What the old reducer can still serve, it must: the other ranks may be waiting.
+            return self._reduction.is_held and not self._reduction.is_cut_off(self.state)
         with unguarded:
             averaged = self._reduction.complete_old_reduction(wrapper, changes)
         if averaged:

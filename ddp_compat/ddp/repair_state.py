@@ -34,52 +34,55 @@ class RepairState:
     """Only these methods change the state. Others read it."""
 
     def __init__(self) -> None:
-        self.stage = Stage.NONE
-        self.changes: Optional[Changes] = None  # while SUSPECTED
-        self.plan: Optional[Plan] = None  # while AGREED
+        self.changes: Optional[Changes] = None  # that are suspected
+        self.plan: Optional[Plan] = None  # that is agreed
         self.unshared: Optional[Finding] = None  # a change set aside that breaks the reducer
         self.declined: Set[str] = set()  # added parameters that only a check-in can still take in
         self._declined_damage: List[List[int]] = []
 
+    @property
+    def stage(self) -> Stage:
+        """Where the repair is in its life."""
+        if self.plan is not None:
+            return Stage.AGREED
+        if self.changes is not None:
+            return Stage.SUSPECTED
+        return Stage.SET_ASIDE if self._declined_damage or self.declined else Stage.NONE
+
     def suspect(self, changes: Optional[Changes]) -> None:
-        """Take the result of a review, less what has been set aside."""
-        if self.stage is Stage.AGREED:
+        """Take the result of a review, less what has been agreed on or set aside."""
+        if changes is None:
+            self.changes, self.unshared, self._declined_damage = None, None, []
             return
-        if changes is not None:
-            added = [name for name in changes.added if name not in self.declined]
-            if _damage(changes) == self._declined_damage:
-                changes = Changes()
-            else:
-                self.unshared = None
-            changes = changes._replace(added=added)
+        added = [name for name in changes.added if name not in self.declined]
+        is_planned = self.plan is not None and not (changes.cast or changes.replacing)
+        if _damage(changes) == self._declined_damage or is_planned:
+            changes = Changes()
         else:
-            self.unshared, self._declined_damage = None, []
-        self.changes = changes if changes is not None and any(changes) else None
-        at_rest = Stage.SET_ASIDE if self.unshared or self.declined else Stage.NONE
-        self.stage = Stage.SUSPECTED if self.changes else at_rest
+            self.unshared = None
+        changes = changes._replace(added=() if is_planned else added)
+        self.changes = changes if any(changes) else None
 
     def agree(self, plan: Plan) -> None:
         """Note that every rank has this plan."""
-        self.stage, self.changes, self.plan = Stage.AGREED, None, plan
+        self.changes, self.plan = None, plan
 
     def set_aside(self, changes: Changes, unshared: Optional[Finding]) -> None:
         """Wait no more to repair what these changes did to the reducer's own parameters."""
-        self.stage, self.changes = Stage.SET_ASIDE, None
-        self._declined_damage, self.unshared = _damage(changes), unshared
+        self.changes, self._declined_damage, self.unshared = None, _damage(changes), unshared
 
     def decline(self, names: Iterable[str]) -> None:
         """Wait for these added parameters no more."""
         self.declined.update(names)
 
+    def reconsider(self) -> None:
+        """Allow one more wait for added parameters."""
+        self.declined.clear()
+
     def finish(self, plan: Plan) -> None:
         """Note that the wrapper has its new reducer."""
         self.declined.difference_update(plan.arriving)
-        self.stage, self.changes, self.plan = Stage.NONE, None, None
-        self.unshared, self._declined_damage = None, []
-
-    def cuts_off_the_reducer(self) -> bool:
-        """Return whether a cast was left unrepaired. The other ranks may then be anywhere."""
-        return self.unshared is not None and self.unshared.patch == "recast"
+        self.changes, self.plan, self.unshared, self._declined_damage = None, None, None, []
 
 
 def _damage(changes: Changes) -> List[List[int]]:

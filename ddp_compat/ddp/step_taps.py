@@ -46,7 +46,7 @@ def tap_backward(ledger: Ledger) -> None:
 def on_first_gradient() -> None:
     """Make sure of the end of a pass that was started on the engine itself, as Megatron does."""
     if not _in_backward and any(one.reduction.is_held for one in registry.tracked):
-        autograd.after_this_backward(functools.partial(_around_backward, bool, (), {}))
+        autograd.after_this_backward(lambda: _around_backward(lambda: None, (), {}))
 
 
 def _is_joined(wrapper: Any) -> bool:
@@ -120,7 +120,7 @@ def _after_backward(thread: int, failed: bool) -> None:
                 with watching_the_wrapper:  # the others may be waiting at the next one's check-in
                     stepped |= one.after_backward(wrapper, _is_joined(wrapper))
     finally:
-        for one, _ in reached:
+        for one, _ in reached:  # feeding one reducer fires the hooks of another that shares a layer
             one.reduction.hooks.take_fired()
     steps_finished += stepped
 
@@ -131,7 +131,7 @@ def _around_join_entry(original: Call, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _around_join_exit(original: Call, args: Args, kwargs: Kwargs) -> Any:
-    _joins[:] = [manager for manager in _joins if manager is not args[0]]
+    _leave_join(args[0])
     return original(*args, **kwargs)
 
 
@@ -142,4 +142,12 @@ def _around_join_generator(original: Call, args: Args, kwargs: Kwargs) -> Iterat
         try:
             yield
         finally:
-            _joins.remove(None)
+            _leave_join(None)
+
+
+def _leave_join(manager: Any) -> None:
+    with watching_the_wrapper:
+        _joins[:] = [other for other in _joins if other is not manager]
+        for one in registry.tracked:
+            if ddp.is_set_to_join(one.wrapper()):
+                one.after_join()

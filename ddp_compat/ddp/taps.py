@@ -64,7 +64,8 @@ def _tap_for_patches(ledger: Ledger) -> None:
     ledger.wrap(DistributedDataParallel, "__init__", _around_wrap)
     step_taps.tap_forward(ledger)
     cast_taps.tap_modules(ledger)
-    ledger.wrap(torch.optim.Optimizer, "__init__", compiler.unless_compiling(_around_new_optimizer))
+    for name in ("__init__", "__setstate__"):
+        ledger.wrap(torch.optim.Optimizer, name, compiler.unless_compiling(_around_new_optimizer))
     groups.remember_settings(ledger)
 
 
@@ -171,7 +172,8 @@ def _around_wrap(original: Call, args: Args, kwargs: Kwargs) -> None:
 def _around_pickling(original: Call, args: Args, kwargs: Kwargs) -> Any:
     global _last_pickled
     _last_pickled = id(args[0])
-    return original(*args, **kwargs)
+    state, one = original(*args, **kwargs), registry.by_id.get(id(args[0]))
+    return dict(state, static_graph=True) if one and one.reduction.gave_up_static_graph else state
 
 
 def _around_copy(original: Call, args: Args, kwargs: Kwargs) -> None:

@@ -54,7 +54,6 @@ class TrackedDDP:
     def close(self) -> None:
         """Remove every hook and tap of this wrapper's."""
         self.reduction.hooks.retire()
-        self.reduction.hooks.end_step()
         self.bypass.reset_count()
         self.drift.cancel_recheck()
 
@@ -151,7 +150,11 @@ class TrackedDDP:
     def after_backward(self, wrapper: Any, under_join: bool) -> bool:
         """Finish the step if this backward pass completed it; return whether it did."""
         step, reduction, repairer = self.step, self.reduction, self.repairer
-        fired, changes = reduction.end_pass(), repairer.state.changes
+        fired = reduction.end_pass()
+        if self.model.removed and self.model.note_gradients(fired):
+            with watching_the_model:
+                self._review(wrapper, with_frozen=False, refresh=False)
+        changes = repairer.state.changes
         if not step.is_armed() or (reduction.is_held and not reduction.has_all_it_needs()):
             if not (step.synced and not under_join and repairer.share_strays(wrapper, fired)):
                 self._note_bypass(wrapper)
@@ -164,6 +167,11 @@ class TrackedDDP:
         if reduction.is_held:
             repairer.feed(wrapper, under_join)
         return self._finish_step(wrapper, under_join)
+
+    def after_join(self) -> None:
+        """Start afresh with meetings, which ranks that had run out could not come to."""
+        self.repairer.peers.count_join()
+        self.repairer.state.reconsider()
 
     # Decisions.
 
@@ -197,12 +205,11 @@ class TrackedDDP:
                 model.refresh(wrapper)
             if self.casts.unreviewed:
                 self.casts.note_forward(ddp.dtypes_of_sent_buffers(wrapper))
-                if model.note_casts():
-                    hooks.relay([])
+                unchanged = model.note_casts()
+                hooks.relay(unchanged)
+                if len(unchanged) < len(model.parameters):
                     hooks.hook(model.parameters)
-                else:
-                    hooks.relay(model.parameters)
-                    ddp.restore_after_round_trip(wrapper)
+                ddp.restore_after_round_trip(wrapper)
             changes = model.changes(wrapper, self.use.used, with_frozen)
         if changes is not None and ("recast" if changes.cast else "regraft") not in active_patches:
             changes = None
@@ -221,7 +228,11 @@ class TrackedDDP:
         if state.plan is not None:
             hook(state.plan.arriving.values())
         elif state.changes is not None:
-            hook(self.model.outside([*state.changes.replacing, *state.changes.added]).values())
+            hook(
+                self.model.outside.parameters(
+                    [*state.changes.replacing, *state.changes.added]
+                ).values()
+            )
 
     def _finish_step(self, wrapper: Any, under_join: bool) -> bool:
         reduction, repairer = self.reduction, self.repairer
@@ -230,7 +241,7 @@ class TrackedDDP:
             reduction.hooks.hook_all(self.model.parameters)  # a further pass may yet run the hook
             self.step.end_backward(UNSHARED)
             return True
-        shared = not (under_join or repairer.state.cuts_off_the_reducer())
+        shared = not (under_join or reduction.is_cut_off(repairer.state))
         pending = changes if changes and changes.waits_for_reduction() else None
         if shared and (pending or reduction.layout_is_owed or peers.needs_exact_end_of_step()):
             with unguarded:
@@ -239,6 +250,7 @@ class TrackedDDP:
                     return False
             reduction.settle_layout(wrapper)
         self.step.end_backward()
+        peers.note_progress()
         with watching_the_model:  # the step must be counted, whatever fails
             if reduction.hooks.relayed:
                 deliver(wording.round_trip(self.casts.line))

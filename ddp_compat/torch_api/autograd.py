@@ -4,7 +4,18 @@ A leaf tensor refers to its accumulator weakly, and forgets it when its dtype or
 """
 
 import contextlib
-from typing import Any, Callable, Container, Dict, Iterable, Iterator, List, Sequence, Set
+from typing import (
+    Any,
+    Callable,
+    Container,
+    ContextManager,
+    Dict,
+    Iterable,
+    Iterator,
+    List,
+    Sequence,
+    Set,
+)
 
 import torch
 from torch import Tensor
@@ -36,6 +47,16 @@ def requiring_grad(parameters: Iterable[Tensor]) -> Iterator[None]:
     finally:
         for parameter in frozen:
             parameter.requires_grad = False
+
+
+def recording() -> ContextManager[None]:
+    """Return a context in which gradients are enabled."""
+    return requiring_grad([])
+
+
+def is_differentiable(tensor: Tensor) -> bool:
+    """Return False for a parameter that has been quantised to integers."""
+    return tensor.dtype.is_floating_point or getattr(tensor.dtype, "is_complex", False)
 
 
 def accumulator_of(parameter: Tensor) -> Any:
@@ -108,8 +129,10 @@ def nodes_behind(outputs: Iterable[Tensor], boundary: Container[Any] = ()) -> Se
 
 def leaves_behind(outputs: Iterable[Tensor], boundary: Container[Any] = ()) -> Set[int]:
     """Return the ids of the tensors that would get a gradient from those graphs."""
+    outputs = list(outputs)
     nodes = nodes_behind(outputs, boundary)
-    return {id(node.variable) for node in nodes if type(node).__name__ == "AccumulateGrad"}
+    leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
+    return set(map(id, leaves + [t for t in outputs if t.is_leaf and t.requires_grad]))
 
 
 def after_this_backward(callback: Callable[[], None]) -> None:

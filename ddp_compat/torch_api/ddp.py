@@ -1,7 +1,9 @@
 """The inside of DistributedDataParallel."""
 
 import contextlib
-from typing import Any, Collection, Container, Dict, Iterator, List, Optional, Tuple
+import inspect
+import weakref
+from typing import Any, Collection, Dict, Iterator, List, Optional, Tuple
 
 import torch
 from torch import Tensor
@@ -38,7 +40,7 @@ class CommHook:
         in_torch = source.startswith("torch.") and source.rpartition(".")[2] in _AVERAGING_HOOKS
         self.averages = function is None or in_torch  # every rank is left with the same gradients
         self._allreduces = in_torch and getattr(function, "__qualname__", "") in _ALLREDUCING_HOOKS
-        self._state = state
+        self._state, self._function = state, function
 
     def always_reaches(self, group: Any) -> bool:
         """Return whether the hook is known to all-reduce every bucket over this group."""
@@ -51,8 +53,14 @@ class CommHook:
             getattr(self._state, name, {}).clear()
 
     def is_tied_to_buckets(self) -> bool:
-        """Return whether a hook of the script's own has tensors in its state."""
-        return not self.averages and bool(tensors_in(getattr(self._state, "__dict__", self._state)))
+        """Return whether a hook of the script's own keeps tensors from one step to the next."""
+        function = getattr(self._function, "__func__", self._function)
+        holders = [self._state, getattr(self._function, "__self__", self._function)]
+        if inspect.isfunction(function):
+            names = inspect.getclosurevars(function)
+            holders += [*names.nonlocals.values(), *names.globals.values()]
+        holders = [getattr(h, "__dict__", h) for h in holders if not inspect.ismodule(h)]
+        return not self.averages and bool(tensors_in(holders))
 
 
 def recorded_comm_hook(wrapper: Any) -> Optional[CommHook]:
@@ -179,14 +187,22 @@ def arm_untapped(wrapper: Any, outputs: List[Tensor]) -> None:
     Ledger.original(type(wrapper.reducer), ARMING_METHOD)(wrapper.reducer, outputs)
 
 
-def give_empty_sparse_gradients(wrapper: Any, keys: Container[int]) -> None:
-    """Give each of these weights that lacks its sparse gradient one, as the reducer demands."""
-    for layer in wrapper.module.modules():
-        if isinstance(layer, (torch.nn.Embedding, torch.nn.EmbeddingBag)) and layer.sparse:
-            weight = layer.weight
-            if id(weight) in keys and weight.grad is None:
-                rows = torch.zeros(1, 0, dtype=torch.int64, device=weight.device)
-                weight.grad = torch.sparse_coo_tensor(rows, weight.data[:0], weight.shape)
+@contextlib.contextmanager
+def gradients_fit_for_reducer(wrapper: Any, trained: List[Tensor]) -> Iterator[None]:
+    """The reducer demands a sparse gradient for each sparse embedding, and refuses any other."""
+    kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
+    tables = {id(m.weight) for m in wrapper.module.modules() if isinstance(m, kinds) and m.sparse}
+    made_dense = []
+    for weight in trained:
+        if id(weight) in tables and weight.grad is None:
+            rows = torch.zeros(1, 0, dtype=torch.int64, device=weight.device)
+            weight.grad = torch.sparse_coo_tensor(rows, weight.data[:0], weight.shape)
+        elif id(weight) not in tables and weight.grad is not None and weight.grad.is_sparse:
+            made_dense.append((weight, weight.grad.sparse_dim()))
+            weight.grad = weight.grad.to_dense()
+    yield
+    for weight, dimensions in made_dense:
+        weight.grad = None if weight.grad is None else weight.grad.to_sparse(dimensions)
 
 
 def delayed_parameters(wrapper: Any) -> List[Tensor]:
@@ -263,7 +279,16 @@ def gradient_times(wrapper: Any) -> List[int]:
     return times
 
 
-def replace_reducer(
+def drop_reducer(wrapper: Any) -> Any:
+    """Take the wrapper's reducer away. Return it if its hooks may stay on the accumulators."""
+    options = vars(wrapper)
+    options.pop("logger", None)  # it holds the reducer
+    if not hasattr(wrapper.reducer, "_rebuild_buckets"):  # on torch 1.1 they outlive it
+        return options.pop("reducer")
+    return weakref.ref(options.pop("reducer"))()
+
+
+def build_reducer(
     wrapper: Any,
     trained: List[Tensor],
     buffers: Collection[Tensor],
@@ -292,8 +317,6 @@ def replace_reducer(
         fresh["output_device"] = device.index
     state = {name: value for name, value in fresh.items() if name in options}
     state["process_group"] = wrapper.process_group
-    options.pop("logger", None)  # it holds the old reducer, and with it a second set of buckets
-    del options["reducer"]
     # torch takes the parameters that require gradients, and knows the ignored ones only by name.
     others = [p for p in wrapper.module.parameters() if p.requires_grad and id(p) not in chosen]
     others = [parameter for parameter in others if parameter.is_leaf]
@@ -301,6 +324,11 @@ def replace_reducer(
         if parameter.grad is not None:
             parameter.grad = parameter.grad.to(parameter.device, parameter.dtype)
     with contextlib.ExitStack() as restore, autograd.requiring_grad(trained), _on_device(device):
+        table, present = wrapper.module._parameters, set(map(id, wrapper.module.parameters()))
+        for at, parameter in enumerate(trained):
+            if id(parameter) not in present:  # the script has moved it out of the model
+                table[f"_{at}"] = parameter
+                restore.callback(table.pop, f"_{at}")
         for parameter in others:
             parameter.requires_grad = False
             restore.callback(setattr, parameter, "requires_grad", True)

@@ -58,10 +58,12 @@ def hook_forward(
     layer: nn.Module, before: Callable[..., None], after: Callable[..., None]
 ) -> List[Any]:
     """Hook both ends of a layer's call, and return the handles. TorchScript would refuse."""
-    return [
-        nn.Module.register_forward_pre_hook(layer, before),
-        nn.Module.register_forward_hook(layer, after),
-    ]
+    first = nn.Module.register_forward_pre_hook(layer, before)
+    # Ahead of those that compute a weight, as weight_norm's does, unless one has yet to make it.
+    if all(map(has_values, own_parameters(layer))):
+        hooks: Any = layer._forward_pre_hooks
+        hooks.move_to_end(first.id, last=False)
+    return [first, nn.Module.register_forward_hook(layer, after)]
 
 
 def has_values(tensor: Tensor) -> bool:

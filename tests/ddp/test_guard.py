@@ -15,7 +15,8 @@ from ..support.marks import posix
 from ..support.training import Model, Trainer, assert_in_step, rank, set_trainable
 
 # All but the code that follows the step, counts it and exchanges numbers.
-WATCHING = "bypass cast_log digest drift drift_causes forward_use model_watcher optimizers snapshot"
+WATCHING = "bypass cast_log digest drift drift_causes forward_use model_watcher optimizers"
+WATCHING += " outside snapshot"
 
 
 def replace(name, function):

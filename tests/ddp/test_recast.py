@@ -241,8 +241,15 @@ def rank_0_casts(before, after, buffers=True, evaluates=False):
     return trainer.train(after).record()
 
 
-def test_one_rank_hangs_without_the_shim():
-    assert run(rank_0_casts, 0, 3, shim=False, seconds=3, fails=None).codes != [0, 0]
+def announces_and_casts_on_rank_0():
+    Trainer(DDP(Model())).train(1)
+    print("started", flush=True)
+    rank_0_casts(0, 3)
+
+
+def test_one_rank_never_finishes_without_the_shim():
+    job = announces_and_casts_on_rank_0
+    assert run(job, shim=False, until="started.*started", linger=3).codes != [0, 0]
 
 
 @pytest.mark.parametrize("ranks, before, after", [(2, 0, 3), (2, 17, 100), (3, 96, 100)])
@@ -401,6 +408,23 @@ def test_a_round_trip_that_spans_a_check_in():
 def test_a_layer_that_is_one_ranks_own_does_not_stop_a_repair():
     first, second = (r["weights"] for r in run(rank_0_halves_a_teacher, False, None, True).results)
     assert first[:4] == second[:4] and first[4] != second[4]
+
+
+def retires_a_layer(dtype, ranks):
+    model = Model(buffers=False, spare=True)
+    trainer = Trainer(DDP(model, find_unused_parameters=True), set_to_none=True).train(2)
+    set_trainable(model.spare, False)
+    for parameter in model.spare.parameters() if rank() in ranks else ():
+        parameter.grad, parameter.data = None, parameter.data.to(dtype)
+    return trainer.train(20).record()
+
+
+@torch_from(1, 7)
+@pytest.mark.parametrize(
+    "dtype, ranks", [(torch.half, [0]), (torch.half, [0, 1]), (torch.int8, [1])]
+)
+def test_a_cast_of_a_frozen_layer_that_may_go_unused_is_left_alone(dtype, ranks):
+    assert_untouched(retires_a_layer, dtype, ranks, DDP_COMPAT_STRICT=1)
 
 
 class Experts(nn.ModuleList):

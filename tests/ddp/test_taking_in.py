@@ -1,6 +1,7 @@
 """A parameter that comes after the wrap is shared if the wrapper's forward pass uses it."""
 
 import contextlib
+import copy
 import datetime
 import functools
 import os
@@ -391,14 +392,16 @@ def unfrozen_under_a_hook(fixed, kind):
     set_trainable(model.stem, fixed)
     trainer = Trainer(DDP(model))
     power = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2, min_compression_rate=0.1)
+    kept = {}
     hooks = {
         "compress": (None, default_hooks.fp16_compress_hook),
         "sum": (None, sums),
         "memory": ({}, sums),
+        "closure": (None, lambda _, bucket: sums(kept, bucket)),
         "PowerSGD": (power, powerSGD_hook.powerSGD_hook),
     }
     trainer.model.register_comm_hook(*hooks[kind])
-    trainer.train(5 * (kind in ("memory", "PowerSGD")))
+    trainer.train(5 * (kind not in ("compress", "sum")))
     set_trainable(model.stem, True)
     return trainer.train(15).record()
 
@@ -415,9 +418,10 @@ def test_powersgd_starts_afresh_on_the_new_buckets():
 
 
 @torch_from(1, 10)
-def test_a_hook_with_a_memory_of_the_buckets_keeps_them():
-    outcome = run(unfrozen_under_a_hook, False, "memory")
-    assert outcome.results == run(unfrozen_under_a_hook, False, "memory", shim=False).results
+@pytest.mark.parametrize("kind", ["memory", "closure"])
+def test_a_hook_with_a_memory_of_the_buckets_keeps_them(kind):
+    outcome = run(unfrozen_under_a_hook, False, kind)
+    assert outcome.results == run(unfrozen_under_a_hook, False, kind, shim=False).results
     assert outcome.said("stem.weight differs")
 
 
@@ -470,3 +474,145 @@ def rank_1_thaws_late():
 def test_what_was_given_up_is_taken_in_at_the_next_check_in():
     outcome = assert_in_step(run(rank_1_thaws_late, DDP_COMPAT_WAIT_SECONDS=1.5))
     assert outcome.said("did not come", "wrapped afresh")
+
+
+class Attends(nn.Module):
+    """Attention uses its ``out_proj`` without calling it."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(2, 1)
+
+    def forward(self, inputs):
+        return self.attention(*[inputs[:, None]] * 3)[0][:, 0]
+
+
+def low_rank_with_a_frozen_half():
+    layers = nn.Sequential(nn.Linear(2, 1), nn.Linear(1, 2))
+    set_trainable(layers[0], False)
+    return layers
+
+
+NEW_LAYERS = {
+    "attention": Attends,
+    "frozen half": low_rank_with_a_frozen_half,
+    "spectral norm": lambda: nn.utils.spectral_norm(nn.Linear(2, 2)),
+}
+
+
+def adds_a_layer_twice(fixed, kind):
+    model = nn.Sequential(Model(buffers=False))
+    wrapper = DDP(model)
+    for _ in range(2):
+        model.last = NEW_LAYERS[kind]()
+        if fixed:
+            wrapper = DDP(model.double().float())
+        record = Trainer(wrapper).train(3).record()
+    return record
+
+
+@pytest.mark.parametrize("kind", NEW_LAYERS)
+def test_all_of_a_new_layer_is_rank_0s_from_its_first_call(kind):
+    assert_as_if_fixed(adds_a_layer_twice, kind)
+
+
+def parameter_on_the_model_itself(how):
+    trainer = wrapped()
+    model = trainer.model.module
+    gain = attach(trainer, nn.Parameter(torch.rand(2, 2)))
+    rows = torch.tensor([rank(), 0, 0, 0])
+    model.inside = {
+        "returned": lambda output: (output, gain),
+        "sparse": lambda output: (output + nn.functional.embedding(rows, gain, sparse=True), None),
+    }[how]
+    trainer.unpack = lambda pair: pair[0] if pair[1] is None else pair[0] @ pair[1]
+    trainer.optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    trainer.step = trainer.optimizer.step
+    return trainer.train().record()
+
+
+@pytest.mark.parametrize("how", ["returned", case("sparse", since=(1, 7))])
+def test_a_parameter_on_the_model_itself(how):
+    assert_broken(DIVERGES, parameter_on_the_model_itself, how)
+    assert_in_step(run(parameter_on_the_model_itself, how))
+
+
+def head_is_moved_out_and_still_trained(mistake):
+    model = Model(buffers=False)
+    model.stem.bias.requires_grad = False
+    trainer = Trainer(DDP(model)).train(2)
+    trainer.unpack, model.head = model.head, nn.Sequential()
+    if mistake == "unfreeze":
+        model.stem.bias.requires_grad = True
+    else:
+        model.half().float()
+    trainer.train(20)
+    return values([*model.parameters(), *trainer.unpack.parameters()])
+
+
+@pytest.mark.parametrize("mistake", ["unfreeze", "cast"])
+def test_a_repair_keeps_a_layer_that_has_left_the_model(mistake):
+    first, second = run(head_is_moved_out_and_still_trained, mistake).results
+    assert first == second
+
+
+def shares_a_layer_with_another_wrapper():
+    shared, own = Model(buffers=False), nn.Linear(2, 2)
+    set_trainable(own, False)
+    trainers = [Trainer(DDP(nn.Sequential(shared, last))) for last in (own, nn.Linear(2, 2))]
+    for step in range(20):
+        set_trainable(own, step > 2)
+        for trainer in trainers:
+            trainer.train(1)
+    return trainers[0].record()
+
+
+@torch_from(1, 7)
+def test_a_repair_does_not_cut_off_another_wrapper():
+    outcome = assert_in_step(run(shares_a_layer_with_another_wrapper))
+    assert len(outcome.messages) == 2
+
+
+def copy_of_a_static_graph():
+    model = Model(buffers=False, spare=True)
+    set_trainable(model.stem, False)
+    trainer = Trainer(DDP(model, static_graph=True)).train(2)
+    set_trainable(model.stem, True)
+    return Trainer(copy.deepcopy(trainer.train(2).model)).train().record()
+
+
+@torch_from(1, 11)
+def test_a_copy_has_its_static_graph_back():
+    assert_in_step(run(copy_of_a_static_graph))
+
+
+def probes_inside_three_wrappers_on_rank_0():
+    trainers = [wrapped() for _ in range(3)]
+    for trainer in trainers if rank() == 0 else ():
+        trainer.model.module.inside = attach(trainer, nn.Linear(2, 2)).__call__
+    sum(trainer.loss() for trainer in trainers).backward()
+
+
+def test_waits_for_several_wrappers_do_not_add_up():
+    job = functools.partial(with_a_short_timeout, probes_inside_three_wrappers_on_rank_0)
+    assert run(job, DDP_COMPAT_WAIT_SECONDS=1000).said("did not come")
+
+
+def waits_in_vain_under_join_and_then_freezes():
+    trainer = wrapped()
+    model = trainer.model.module
+    extra = attach(trainer, nn.Linear(2, 2))
+    with trainer.model.join():
+        model.inside = extra.__call__ if rank() == 0 else torch.tanh
+        trainer.train(2)
+    model.inside = extra.__call__
+    set_trainable(model.stem, False)
+    return trainer.train().record()["weights"]
+
+
+@torch_from(1, 7)
+def test_a_meeting_that_was_missed_under_join_does_not_spoil_the_next():
+    first, second = run(
+        waits_in_vain_under_join_and_then_freezes, DDP_COMPAT_WAIT_SECONDS=2
+    ).results
+    assert first == second

@@ -123,12 +123,12 @@ def deletes_a_layer(kind):
     model.spare = optimizer = None  # noqa: F841
     if kind == "taken in":  # the reducer lets go of it in the next step
         hook.remove()
-        trainer.train(2, wrapper)
+        trainer.train(1, wrapper)
     return [reference() is None for reference in references]
 
 
 @pytest.mark.parametrize(
-    "kind", ["frozen", case("ignored", since=(1, 8)), "outside", case("taken in", since=(1, 2))]
+    "kind", ["frozen", case("ignored", since=(1, 8)), "outside", case("taken in", since=(1, 7))]
 )
 def test_a_deleted_layer_is_freed_as_on_stock_torch(kind):
     stock = run(deletes_a_layer, kind, shim=False).results
