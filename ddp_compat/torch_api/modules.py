@@ -23,11 +23,14 @@ _tables = attrgetter("_parameters", "_modules")
 _values = methodcaller("values")
 
 
-def contents_of(layers: Sequence[nn.Module]) -> List[Any]:
-    """Return the layers' own parameters and children, with None for each empty place. Quick."""
-    return list(
-        chain.from_iterable(map(_values, filter(None, chain.from_iterable(map(_tables, layers)))))
-    )
+def views_of(layers: Sequence[Any]) -> List[Any]:
+    """Return live views of the layers' own parameters and children. None marks an empty place."""
+    return list(map(_values, chain.from_iterable(map(_tables, layers))))
+
+
+def is_leaf(layer: nn.Module) -> bool:
+    """Return whether the layer has no children, and plain tables, unlike TorchScript's."""
+    return isinstance(layer._parameters, dict) and not layer._modules
 
 
 def named_own(module: nn.Module) -> List[Tuple[str, Tensor]]:
