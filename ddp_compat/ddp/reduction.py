@@ -162,10 +162,12 @@ class Reduction:
         # The order of arrival becomes the order of the buckets, as in a fresh wrap.
         by_id = {id(p): p for p in self._parameters if id(p) not in late}
         ready = [by_id[key] for key in {**self.arrived, **by_id} if key in by_id]
+        outputs = []  # given any, the oldest reducers look for unused parameters
         if wrapper.find_unused_parameters:
             ready = [parameter for parameter in ready if parameter.grad is not None]
+            outputs = self.hooks.handles(ready)
         self.before_backward(wrapper)
-        ddp.arm_untapped(wrapper, self.hooks.handles(ready))
+        ddp.arm_untapped(wrapper, outputs)
         self.hooks.fire(ready)
 
     def _unset_gradients(self, wrapper: Any, unset_everywhere: List[bool]) -> None:

@@ -6,7 +6,7 @@ that whatever the script deletes is freed at once. A weak reference to a tensor 
 """
 
 import weakref
-from itertools import chain, compress
+from itertools import compress
 from operator import attrgetter
 from typing import Any, Container, List
 
@@ -22,13 +22,19 @@ class ModelSnapshot:
 
     def __init__(self, model: nn.Module, reduced: Container[int]) -> None:
         layers = list(model.modules())
-        # Most layers are leaves, and reaching each on every step would be slow. So
-        # their own tables are held, until any layer is freed.
-        views: List[Any] = []
-        self._layers = {id(m): weakref.ref(m, lambda _: views.clear()) for m in layers}
-        self._branches = [self._layers[id(m)] for m in layers if not modules.is_leaf(m)]
-        views += modules.views_of(list(filter(modules.is_leaf, layers))) or [()]
-        self._views = views
+        # Most layers have only parameters that the reducer holds anyway. Their tables are held too,
+        # until any layer is freed, and compared with copies without touching what is unchanged.
+        tables: List[Any] = []
+        self._layers = {id(m): weakref.ref(m, lambda _: tables.clear()) for m in layers}
+        self._others = []
+        for layer in layers:
+            if modules.is_leaf(layer) and all(
+                _is_held(p, reduced) for p in modules.own_parameters(layer)
+            ):
+                tables += modules.tables_of(layer)
+            else:
+                self._others.append(self._layers[id(layer)])
+        self._tables, self._copies = tables, list(map(dict, tables))
         contents = self._contents()
         self._ids = list(map(id, contents))
         self._is_outside = [isinstance(t, Tensor) and id(t) not in reduced for t in contents]
@@ -41,15 +47,21 @@ class ModelSnapshot:
 
     def is_current(self) -> bool:
         """Return whether the model is the same, but for flags of the reducer's own parameters."""
-        if not self._views:
+        try:
+            if self._tables != self._copies:
+                return False
+            contents = self._contents()
+        except Exception:  # a tensor was compared with its replacement, or a layer is gone
             return False
-        contents = self._contents()
         return list(map(id, contents)) == self._ids and self._flags_in(contents) == self._flags
 
     def _contents(self) -> List[Any]:
-        branches = modules.views_of([reference() for reference in self._branches])
-        return list(chain.from_iterable(filter(None, branches + self._views)))
+        return modules.contents_of([reference() for reference in self._others])
 
     def _flags_in(self, contents: List[Any]) -> List[bool]:
         outside = compress(contents, self._is_outside) if self._any_outside else ()
         return list(map(requires_grad, outside))
+
+
+def _is_held(parameter: Tensor, reduced: Container[int]) -> bool:
+    return id(parameter) in reduced and parameter.numel() > 1  # a scalar can equal its replacement
