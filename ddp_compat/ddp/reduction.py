@@ -23,7 +23,7 @@ class Reduction:
     def __init__(self, wrapper: Any, reduced: List[Entry], hooks: GradientHooks) -> None:
         self.hooks = hooks
         self.comm_hook = ddp.recorded_comm_hook(wrapper)
-        self.arrived: Dict[int, Tensor] = {}  # by id, in order of arrival, while held
+        self.arrived: Dict[int, Tensor] = {}  # in this step, by id, in order of arrival
         self.is_held = False  # in this step
         self.gave_up_static_graph = False
         self._awaited: Set[int] = set()  # the ids without which stock torch's step would not end

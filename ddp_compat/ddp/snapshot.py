@@ -1,8 +1,8 @@
 """Notices that a layer or a parameter was added, removed, replaced or unfrozen.
 
-It runs on every step, so it never walks the tree. It holds ids and weak references to layers, so
-that whatever the script deletes is freed at once. A weak reference to a tensor would make
-``torch.utils.swap_tensors`` refuse it.
+It runs on every step, so it never walks the tree. It copies only the reducer's parameters. For the
+rest it has ids and weak references to layers, so that what the script deletes is freed at once. A
+weak reference to a tensor would make ``torch.utils.swap_tensors`` refuse it.
 """
 
 import weakref
